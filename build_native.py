@@ -1,0 +1,219 @@
+"""The one build of gpuevent's native code: `make`, pip and the tests all come through here.
+
+Run it to build in place. It is also the build backend, which is setuptools with one command added.
+`CC`, `CFLAGS`, `LDFLAGS` and, on macOS, `ARCHFLAGS` are honoured.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import os
+import re
+import shlex
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent
+NATIVE = ROOT / "native"
+BUILD = ROOT / "build"
+PACKAGE = ROOT / "pkg" / "gpuevent"
+
+MACOS = sys.platform == "darwin"
+MACOS_TARGET = "12.0"
+# Each of these is a library of its own. Every other folder goes into the extension module.
+BACKENDS = ("cuda", "metal", "xpu")
+FRAMEWORKS = ["-framework", "Metal", "-framework", "Foundation", "-framework", "CoreGraphics"]
+COMMON_FLAGS = ["-O2", "-g", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-pthread"]
+
+# What the binding needs besides the headers. native/python/shim.h defines it.
+SHIM_DECLARATIONS = """
+int gevpy_init(void);
+void gevpy_finalize(void *handle);
+void gevpy_stop_finalizers(void);
+extern "Python" void gevpy_run_notifier(void);
+extern "Python" void gevpy_run_tasks(void);
+"""
+
+
+class BuildError(RuntimeError):
+    """A tool is missing or has failed."""
+
+
+def _from_environment(name: str, default: str = "") -> list[str]:
+    return shlex.split(os.environ.get(name) or default)
+
+
+def _platform_flags() -> list[str]:
+    if not MACOS:
+        return []
+    return ["-fblocks", f"-mmacosx-version-min={MACOS_TARGET}", *_from_environment("ARCHFLAGS")]
+
+
+def _write_if_changed(path: Path, content: bytes) -> None:
+    if not path.exists() or path.read_bytes() != content:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
+def _make(output: Path, command: list[str], inputs: Iterable[Path], stamp: Path) -> None:
+    """Run `command -o output`, unless `stamp` shows that it last ran on the same inputs."""
+    state = repr([command, [(str(path), path.stat().st_mtime_ns) for path in inputs]])
+    if output.exists() and stamp.exists() and stamp.read_text() == state:
+        return
+    output.parent.mkdir(parents=True, exist_ok=True)
+    # Moved into place: a process that has the old library loaded must not see it change.
+    partial = stamp.parent / f"partial-{os.getpid()}-{output.name}"
+    try:
+        subprocess.run([*command, "-o", str(partial)], check=True)
+    except FileNotFoundError:
+        raise BuildError(f"no compiler {command[0]!r}: install one, or set CC") from None
+    except subprocess.CalledProcessError:
+        raise BuildError(f"could not build {output.name}: {shlex.join(command)}") from None
+    partial.replace(output)
+    stamp.write_text(state)
+    print("built", output.name, file=sys.stderr)
+
+
+def _included(source: Path, folders: Sequence[Path]) -> list[Path]:
+    """`source` and the headers that it reaches in `folders`."""
+    found = [source]
+    for path in found:
+        for name in re.findall(r'^#\s*(?:include|import) ["<](.+)[">]', path.read_text(), re.M):
+            candidates = ((folder / name).resolve() for folder in (path.parent, *folders))
+            header = next((each for each in candidates if each.is_file()), None)
+            if header and header not in found:
+                found.append(header)
+    return found
+
+
+def build(
+    output: Path,
+    sources: Sequence[Path],
+    *,
+    objects: Path,
+    flags: Sequence[str] = (),
+    link: Sequence[str] = ("-shared",),
+    compiler: Sequence[str] = (),
+) -> Path:
+    """Compile into the folder `objects` and link, redoing only what has changed."""
+    driver = [*(compiler or [*_from_environment("CC", "cc"), *_platform_flags()])]
+    options = [*COMMON_FLAGS, f"-I{NATIVE / 'include'}", *flags, *_from_environment("CFLAGS")]
+    folders = [Path(option[2:]) for option in options if option.startswith("-I")]
+    objects.mkdir(parents=True, exist_ok=True)
+
+    def compile_one(source: Path) -> Path:
+        target = objects / f"{source.parent.name}-{source.stem}.o"
+        standard = ["-std=c++17" if source.suffix == ".cpp" else "-std=gnu11"]
+        command = [*driver, *standard, *options, "-c", str(source)]
+        _make(target, command, _included(source, folders), target.with_suffix(".stamp"))
+        return target
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        compiled = list(pool.map(compile_one, sources))
+    command = [*driver, "-pthread", *map(str, compiled), *link, *_from_environment("LDFLAGS")]
+    _make(output, command, compiled, objects / f"{output.name}.stamp")
+    return output
+
+
+def core_sources() -> list[Path]:
+    """Everything in the extension module but the binding."""
+    return [path for path in sorted(NATIVE.glob("*/*.c")) if path.parent.name not in BACKENDS]
+
+
+def _declarations(header: Path) -> str:
+    """The header as cffi reads it. A backend's functions become types, `<name>_fn`, for dlsym."""
+    text = re.sub(r"/\*.*?\*/", "", header.read_text(), flags=re.S)
+    text = re.sub(r"#ifdef __cplusplus.*?#endif", "", text, flags=re.S)
+    text = re.sub(r"^#.*", "", text, flags=re.M)
+    if header.parent.name in BACKENDS:
+        return re.sub(r"GEV_EXPORT ([^(;]*?)(\w+)\(", r"typedef \1(*\2_fn)(", text)
+    return text.replace("GEV_EXPORT ", "")
+
+
+def _generate_binding(headers: Sequence[Path]) -> Path:
+    import cffi
+
+    ffi = cffi.FFI()
+    ffi.cdef("".join(map(_declarations, headers)) + SHIM_DECLARATIONS)
+    includes = [NATIVE / "python" / "shim.h", *headers]
+    source = "".join(f'#include "{path.relative_to(NATIVE)}"\n' for path in includes)
+    ffi.set_source("gpuevent._cffi", source)
+    fresh = BUILD / "generated" / "fresh.c"
+    fresh.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.redirect_stdout(io.StringIO()):
+        ffi.emit_c_code(str(fresh))
+    binding = fresh.with_name("binding.c")
+    _write_if_changed(binding, fresh.read_bytes())
+    return binding
+
+
+def build_package(package: Path, flags: Sequence[str] = (), objects: Path = BUILD / "obj") -> None:
+    """Put the extension module, the backend libraries and the shipped sources into `package`."""
+    own = [p for p in sorted(NATIVE.glob("*/gpuevent_*.h")) if p.parent.name != "include"]
+    binding = _generate_binding([NATIVE / "include" / "gpuevent.h", *own])
+    python = sysconfig.get_paths()["include"]
+    if not Path(python, "Python.h").exists():
+        raise BuildError(f"no Python.h in {python}: install Python's headers (python3-dev)")
+    bundle = ["-bundle", "-undefined", "dynamic_lookup"]
+    build(
+        package / "_cffi.abi3.so",
+        [*core_sources(), binding],
+        objects=objects / "core",
+        flags=[f"-I{NATIVE}", "-isystem", python, "-DPy_LIMITED_API=0x030A0000", *flags],
+        link=bundle if MACOS else ["-shared", "-ldl", "-Wl,-Bsymbolic-functions"],
+    )
+
+    suffix = ".dylib" if MACOS else ".so"
+    libraries = [("cuda", "*.c", [] if MACOS else ["-ldl"])]
+    if MACOS:
+        libraries.append(("metal", "*.[mc]*", [*FRAMEWORKS, "-lobjc", "-lc++"]))
+    for name, pattern, link in libraries:
+        if sources := sorted((NATIVE / name).glob(pattern)):
+            output = package / "lib" / f"libgpuevent_{name}{suffix}"
+            named = [f"-Wl,-install_name,@rpath/{output.name}"] if MACOS else []
+            link = ["-shared", *named, *link]
+            build(output, sources, objects=objects / name, flags=flags, link=link)
+
+    # SYCL's ABI changes between releases, so the xpu backend ships as source.
+    for path in [*NATIVE.glob("include/*.h"), *NATIVE.glob("xpu/*")]:
+        _write_if_changed(package / "lib" / path.relative_to(NATIVE), path.read_bytes())
+
+
+def __getattr__(name: str) -> Any:
+    """The build backend's hooks, and `BuildExt`. Only they need setuptools."""
+    if name.startswith("__"):
+        raise AttributeError(name)
+    from setuptools import build_meta
+    from setuptools.command.build_ext import build_ext
+
+    class BuildExt(build_ext):
+        def run(self) -> None:
+            in_place = self.inplace or self.editable_mode
+            build_package(PACKAGE if in_place else Path(self.build_lib, "gpuevent").resolve())
+
+    if MACOS:
+        os.environ.setdefault("MACOSX_DEPLOYMENT_TARGET", MACOS_TARGET)
+    return BuildExt if name == "BuildExt" else getattr(build_meta, name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Build gpuevent's native code in place.")
+    parser.add_argument("--check", action="store_true", help="build aside, failing on a warning")
+    try:
+        if parser.parse_args().check:
+            build_package(BUILD / "check", ["-Werror"], BUILD / "check" / "obj")
+        else:
+            build_package(PACKAGE)
+    except BuildError as error:
+        sys.exit(f"build_native.py: {error}")
+
+
+if __name__ == "__main__":
+    main()

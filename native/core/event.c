@@ -1,0 +1,185 @@
+/* An event points to its latest mark, or asks a proxy for it. */
+#include "core.h"
+
+struct gev_event {
+    gev_object object;
+    gev_driver *driver; /* Fixed. */
+    uint32_t flags;     /* Fixed. */
+    _Atomic int device; /* -1, then fixed. */
+    _Atomic uint64_t id;
+    gev_mark *mark;
+    _Atomic(const gev_proxy *) proxy; /* NULL, then fixed with `state`. */
+    void *state;
+};
+
+static void finish(gev_job *job) {
+    gev_event *event = GEV_OWNER(job, gev_event, object.end);
+    if (event->proxy) event->proxy->destroy(event->state);
+    gev_object_gone(&event->object);
+    free(event);
+}
+
+static void destroy(gev_job *job) {
+    gev_event *event = GEV_OWNER(job, gev_event, object.end);
+    gev_release(event->mark);
+    if (!event->proxy) {
+        finish(job);
+        return;
+    }
+    gev_lock();
+    gev_chore(event->driver, job, finish);
+    gev_unlock();
+}
+
+gev_event *gev_event_new(gev_driver *driver, uint32_t flags) {
+    gev_event *event = gev_driver_usable(driver) ? NULL : gev_alloc(sizeof *event);
+    if (!event) return NULL;
+    gev_object_init(&event->object, GEV_KIND_EVENT, destroy);
+    event->driver = driver;
+    event->flags = flags;
+    atomic_init(&event->device, -1);
+    return event;
+}
+
+uint32_t gev_event_flags(gev_event *event) { return event ? event->flags : 0; }
+
+gev_driver *gev_event_driver(gev_event *event) { return event ? event->driver : NULL; }
+
+int gev_event_device(gev_event *event) { return event ? event->device : -1; }
+
+uint64_t gev_event_id(gev_event *event) { return event ? event->id : 0; }
+
+static int check_device(gev_event *event, gev_driver *driver, int device) {
+    const char *name = event->driver->table.name;
+    int fixed = event->device;
+    if (driver != event->driver)
+        return gev_fail(GEV_E_STATE, "a %s event cannot be recorded on a stream of %s:%d", name,
+                        driver->table.name, device);
+    if (fixed >= 0 && fixed != device)
+        return gev_fail(GEV_E_STATE,
+                        "the event was first recorded on device %s:%d, which does not match "
+                        "%s:%d: use one event for each device",
+                        name, fixed, name, device);
+    return GEV_OK;
+}
+
+/* Locked. */
+static int fix_device(gev_event *event, gev_driver *driver, int device) {
+    int status = check_device(event, driver, device);
+    if (!status && event->device < 0) {
+        event->id = gev_ticket();
+        event->device = device;
+    }
+    return status;
+}
+
+/* Takes over the reference to `mark`. */
+static int replace_mark(gev_event *event, gev_mark *mark) {
+    gev_mark *spare = mark;
+    gev_lock();
+    int status = fix_device(event, mark->driver, mark->device);
+    if (!status) {
+        spare = event->mark;
+        event->mark = mark;
+    }
+    gev_unlock();
+    gev_release(spare);
+    return status;
+}
+
+int gev_event_assign(gev_event *event, gev_mark *mark) {
+    if (!event || !mark) return gev_fail_null();
+    gev_retain(mark);
+    return replace_mark(event, mark);
+}
+
+int gev_event_attach(gev_event *event, const gev_proxy *proxy, void *state, int device) {
+    int status = gev_driver_usable(gev_event_driver(event));
+    if (status) return status;
+    gev_lock();
+    if (event->proxy)
+        status = GEV_DECLINED;
+    else if (device >= 0)
+        status = fix_device(event, event->driver, device);
+    if (!status) {
+        event->state = state;
+        event->proxy = proxy;
+    }
+    gev_unlock();
+    return status;
+}
+
+void *gev_event_state(gev_event *event, const gev_proxy *proxy) {
+    return event && proxy && event->proxy == proxy ? event->state : NULL;
+}
+
+int gev_event_record(gev_event *event, gev_stream *stream) {
+    if (!event || !stream) return gev_fail_null();
+    int status = check_device(event, stream->driver, stream->device);
+    if (status) return status;
+    gev_mark *mark = NULL;
+    const gev_proxy *proxy = event->proxy;
+    if (proxy) {
+        status = gev_stream_enter(stream);
+        if (!status) status = proxy->record(event->state, stream, event->flags, &mark);
+    } else if (!(mark = gev_stream_record(stream, event->flags))) {
+        status = gev_error_status();
+    }
+    return status ? status : replace_mark(event, mark);
+}
+
+/* Leaves `*mark` NULL if there is nothing to wait for. */
+static int latest(gev_event *event, gev_mark **mark) {
+    *mark = NULL;
+    int status = gev_driver_usable(gev_event_driver(event));
+    if (status) return status;
+    gev_lock();
+    gev_retain(*mark = event->mark);
+    gev_unlock();
+    const gev_proxy *proxy = event->proxy;
+    if (!proxy) return GEV_OK;
+    status = gev_driver_enter(event->driver);
+    if (!status) status = proxy->latest(event->state, mark);
+    if (status) {
+        gev_release(*mark);
+        *mark = NULL;
+    }
+    return status;
+}
+
+gev_mark *gev_event_mark(gev_event *event) {
+    gev_mark *mark;
+    if (latest(event, &mark)) return NULL;
+    return mark ? mark : gev_mark_done(event->driver, -1);
+}
+
+int gev_event_query(gev_event *event) {
+    gev_mark *mark;
+    int status = latest(event, &mark);
+    if (mark) status = gev_mark_query(mark);
+    gev_release(mark);
+    return status;
+}
+
+int gev_event_wait(gev_event *event, gev_stream *stream) {
+    gev_mark *mark;
+    int status = latest(event, &mark);
+    if (mark)
+        status = gev_stream_wait(stream, mark);
+    else if (!status)
+        status = gev_driver_usable(stream ? stream->driver : NULL);
+    gev_release(mark);
+    return status;
+}
+
+int gev_event_elapsed(gev_event *start, gev_event *end, double *elapsed_ms) {
+    if (!start || !end) return gev_fail_null();
+    if (!(start->flags & end->flags & GEV_TIMING))
+        return gev_fail(GEV_E_TIMING, "both events must be created with enable_timing=True");
+    gev_mark *from = gev_event_mark(start);
+    gev_mark *to = from ? gev_event_mark(end) : NULL;
+    int status = to ? gev_mark_elapsed(from, to, elapsed_ms) : gev_error_status();
+    gev_release(from);
+    gev_release(to);
+    return status;
+}

@@ -1,0 +1,137 @@
+/* Gates, and the two that open on time: holds, and sleeps where the backend has none. */
+#include "core.h"
+
+int gev_gate_close(gev_gate *gate, gev_stream *stream) {
+    int status = gev_stream_capturing(stream);
+    if (status == GEV_CAPTURED)
+        return gev_fail(GEV_E_STATE, "a stream that is capturing a graph cannot be held, or wait "
+                                     "for another backend or process");
+    if (!status) status = gev_stream_enter(stream);
+    if (!status) status = stream->driver->table.gate_close(stream->native, &gate->native);
+    if (status) return status;
+    gev_lock();
+    stream->uses++;
+    gate->stream = stream;
+    gev_unlock();
+    return GEV_OK;
+}
+
+void gev_gate_open(gev_gate *gate, void *after) {
+    gev_stream *stream = gate->stream;
+    if (!stream || gev_stream_enter(stream)) return;
+    stream->driver->table.gate_open(gate->native, after);
+    gev_lock();
+    gev_stream_unuse(stream);
+    gev_unlock();
+}
+
+struct gev_hold {
+    gev_object object;
+    gev_gate gate;
+    gev_alarm alarm; /* Listed for as long as the gate is closed. */
+    gev_job opening;
+    int owners; /* Its handles together, and the watchdog. */
+    bool expired;
+    /* Only for a sleep, whose alarm is set when the stream gets to `reached`. */
+    gev_waiter reached;
+    int64_t duration;
+};
+
+/* Locked. */
+static void disown(gev_hold *hold) {
+    if (--hold->owners) return;
+    gev_release_locked(hold->reached.mark);
+    gev_object_gone(&hold->object);
+    free(hold);
+}
+
+static void open_gate(gev_job *job) {
+    gev_hold *hold = GEV_OWNER(job, gev_hold, opening);
+    gev_gate_open(&hold->gate, NULL);
+    gev_lock();
+    disown(hold);
+    gev_unlock();
+}
+
+static void ring(gev_alarm *alarm) {
+    gev_hold *hold = GEV_OWNER(alarm, gev_hold, alarm);
+    hold->expired = gev_now() >= alarm->deadline;
+    gev_defer(&hold->opening, open_gate);
+}
+
+/* Nobody could open a dropped hold, so the watchdog does. */
+static void destroy(gev_job *job) {
+    gev_hold *hold = GEV_OWNER(job, gev_hold, object.end);
+    gev_lock();
+    if (!hold->reached.mark && gev_linked(&hold->alarm.link)) gev_alarm_set(&hold->alarm, 0);
+    disown(hold);
+    gev_unlock();
+}
+
+static gev_hold *close_hold(gev_stream *stream, int64_t timeout, bool rings_at_exit) {
+    gev_hold *hold = gev_alloc(sizeof *hold);
+    if (!hold) return NULL;
+    if (gev_gate_close(&hold->gate, stream)) {
+        free(hold);
+        return NULL;
+    }
+    gev_object_init(&hold->object, GEV_KIND_HOLD, destroy);
+    hold->owners = 2;
+    hold->alarm.rings_at_exit = rings_at_exit;
+    gev_lock();
+    int status = gev_alarm_add(&hold->alarm, ring);
+    if (status)
+        gev_defer(&hold->opening, open_gate);
+    else
+        gev_alarm_set(&hold->alarm, gev_deadline(timeout));
+    gev_unlock();
+    if (!status) return hold;
+    gev_release(hold);
+    return NULL;
+}
+
+gev_hold *gev_stream_hold(gev_stream *stream, int64_t timeout) {
+    return close_hold(stream, timeout, true);
+}
+
+int gev_hold_open(gev_hold *hold) {
+    if (!hold) return gev_fail_null();
+    gev_lock();
+    if (gev_linked(&hold->alarm.link)) {
+        gev_unlink(&hold->alarm.link);
+        gev_defer(&hold->opening, open_gate);
+    }
+    bool expired = hold->expired;
+    gev_unlock();
+    return expired ? GEV_FAILED : GEV_OK;
+}
+
+static void on_reached(gev_waiter *waiter) {
+    gev_hold *hold = GEV_OWNER(waiter, gev_hold, reached);
+    gev_alarm_set(&hold->alarm, gev_deadline(hold->duration));
+}
+
+static int sleep_behind_gate(gev_stream *stream, int64_t duration) {
+    gev_mark *reached = gev_stream_record(stream, 0);
+    gev_hold *hold = reached ? close_hold(stream, GEV_NEVER, false) : NULL;
+    if (!hold) {
+        gev_release(reached);
+        return gev_error_status();
+    }
+    hold->duration = duration;
+    gev_lock();
+    int status = gev_watch(&hold->reached, reached, on_reached);
+    if (status) gev_alarm_set(&hold->alarm, 0);
+    gev_unlock();
+    gev_release(hold);
+    return status;
+}
+
+int gev_stream_sleep(gev_stream *stream, int64_t duration) {
+    int status = gev_stream_enter(stream);
+    if (status) return status;
+    if (duration < 0) return gev_fail(GEV_E_VALUE, "a sleep cannot be negative");
+    int (*sleep)(void *, int64_t) = stream->driver->table.sleep;
+    status = sleep ? sleep(stream->native, duration) : GEV_DECLINED;
+    return status == GEV_DECLINED ? sleep_behind_gate(stream, duration) : status;
+}

@@ -1,0 +1,128 @@
+/* The core's lock, the jobs that run when it is dropped, and sleeping under it. */
+#include "core.h"
+
+#define LOCK_SPINS 200
+#define WAKES_PER_UNLOCK 16
+
+enum { AWAKE, SPINNING, SLEEPING };
+
+/* Never freed, because a waker may still touch one after its owner has gone. */
+struct gev_parker {
+    _Atomic int state;
+    pthread_mutex_t mutex;
+    pthread_cond_t cond;
+    gev_parker *next_free;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static gev_link deferred = GEV_LIST(deferred);
+static gev_parker *to_wake[WAKES_PER_UNLOCK];
+static size_t wake_count;
+static gev_parker *free_parkers;
+
+/* Jobs defer more jobs. The outermost gev_unlock runs them all, so chains use no stack. */
+static _Thread_local gev_link *running_jobs;
+
+void gev_lock(void) {
+    for (int i = 0; i < LOCK_SPINS; i++) {
+        if (pthread_mutex_trylock(&mutex) == 0) return;
+        gev_relax();
+    }
+    pthread_mutex_lock(&mutex);
+}
+
+static void signal_parker(gev_parker *parker) {
+    pthread_mutex_lock(&parker->mutex); /* It is now either waiting or has seen the state. */
+    pthread_mutex_unlock(&parker->mutex);
+    pthread_cond_signal(&parker->cond);
+}
+
+static void unlock_and_follow_up(void) {
+    gev_parker *parkers[WAKES_PER_UNLOCK];
+    size_t count = wake_count;
+    memcpy(parkers, to_wake, count * sizeof *parkers);
+    wake_count = 0;
+
+    gev_link own = GEV_LIST(own);
+    gev_link *jobs = running_jobs ? running_jobs : &own;
+    for (gev_link *link; (link = gev_list_pop(&deferred));) gev_list_append(jobs, link);
+    pthread_mutex_unlock(&mutex);
+
+    for (size_t i = 0; i < count; i++) signal_parker(parkers[i]);
+    if (jobs != &own) return;
+    running_jobs = &own;
+    for (gev_link *link; (link = gev_list_pop(&own));) {
+        gev_job *job = GEV_OWNER(link, gev_job, link);
+        job->run(job);
+    }
+    running_jobs = NULL;
+}
+
+void gev_unlock(void) {
+    if (wake_count || !gev_list_empty(&deferred))
+        unlock_and_follow_up();
+    else
+        pthread_mutex_unlock(&mutex);
+}
+
+/* A thread that is gone may have held the mutex of any parker. */
+void gev_lock_forked(void) { free_parkers = NULL; }
+
+/* Jobs could start threads, which a fork handler must not: what they would free stays. */
+void gev_unlock_forked(void) {
+    gev_list_abandon(&deferred);
+    pthread_mutex_unlock(&mutex);
+}
+
+void gev_defer(gev_job *job, void (*run)(gev_job *)) {
+    job->run = run;
+    gev_list_append(&deferred, &job->link);
+}
+
+gev_parker *gev_parker_take(void) {
+    gev_parker *parker = free_parkers;
+    if (parker) {
+        free_parkers = parker->next_free;
+        return parker;
+    }
+    if (!(parker = gev_alloc(sizeof *parker))) return NULL;
+    if (pthread_mutex_init(&parker->mutex, NULL) || gev_cond_init(&parker->cond)) {
+        free(parker);
+        gev_fail(GEV_E_MEMORY, "cannot create a condition variable");
+        return NULL;
+    }
+    return parker;
+}
+
+void gev_parker_give(gev_parker *parker) {
+    parker->next_free = free_parkers;
+    free_parkers = parker;
+}
+
+void gev_wake(gev_parker *parker) {
+    if (atomic_exchange(&parker->state, AWAKE) != SLEEPING) return;
+    /* Woken now, it would run straight into the lock. */
+    if (wake_count < WAKES_PER_UNLOCK)
+        to_wake[wake_count++] = parker;
+    else
+        signal_parker(parker);
+}
+
+void gev_park(gev_parker *parker, int64_t deadline, int64_t spin) {
+    atomic_store(&parker->state, SPINNING);
+    gev_unlock();
+    gev_will_block();
+    if (spin && gev_spinning_helps()) {
+        int64_t until = gev_min(deadline, gev_deadline(spin));
+        while (atomic_load(&parker->state) == SPINNING && gev_now() < until) gev_relax();
+    }
+    int expected = SPINNING;
+    if (atomic_compare_exchange_strong(&parker->state, &expected, SLEEPING)) {
+        pthread_mutex_lock(&parker->mutex);
+        while (atomic_load(&parker->state) == SLEEPING && gev_now() < deadline)
+            gev_cond_wait(&parker->cond, &parker->mutex, deadline);
+        pthread_mutex_unlock(&parker->mutex);
+        atomic_store(&parker->state, AWAKE);
+    }
+    gev_lock();
+}

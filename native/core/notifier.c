@@ -1,0 +1,126 @@
+/* Carries news to the language above, on a thread that does nothing else: a slow callback can
+ * delay other callbacks, but never a gate. */
+#include "core.h"
+
+struct gev_subscription {
+    gev_object object;
+    gev_waiter waiter;
+    gev_message message;
+    uint64_t epoch;
+};
+
+static void *run(void *service);
+
+static gev_service notifier = {.run = run};
+static gev_link messages = GEV_LIST(messages);
+static size_t subscriptions; /* The thread stays while there is one, so posting cannot fail. */
+static bool entering, delivering;
+
+static void *run(void *service) {
+    (void)service;
+    gev_thread_begin("gpuevent-notify");
+    gev_lock();
+    bool allowed = entering = gev_host_enter();
+    gev_unlock();
+    if (allowed) gev_the_host.run_notifier();
+    return NULL;
+}
+
+static int start(void) {
+    if (gev_phase != GEV_ENDED && gev_the_host.run_notifier) return gev_service_start(&notifier);
+    return gev_fail(GEV_E_STATE, "cannot wait in the background after interpreter shutdown: "
+                                 "use synchronize()");
+}
+
+int gev_post(gev_message *message, int kind) {
+    int status = start();
+    if (status) return status;
+    message->kind = kind;
+    gev_list_append(&messages, &message->link);
+    gev_owe();
+    gev_wake(notifier.parker);
+    return GEV_OK;
+}
+
+static void on_complete(gev_waiter *waiter) {
+    gev_post(&GEV_OWNER(waiter, gev_subscription, waiter)->message, GEV_NOTICE_COMPLETE);
+}
+
+static void destroy(gev_job *job) {
+    gev_subscription *subscription = GEV_OWNER(job, gev_subscription, object.end);
+    gev_lock();
+    gev_unwatch(&subscription->waiter);
+    if (gev_linked(&subscription->message.link)) gev_pay();
+    gev_unlink(&subscription->message.link);
+    if (subscription->epoch == gev_epoch) subscriptions--;
+    gev_release_locked(subscription->waiter.mark);
+    gev_unlock();
+    gev_object_gone(&subscription->object);
+    free(subscription);
+}
+
+gev_subscription *gev_mark_subscribe(gev_mark *mark, uint64_t token) {
+    gev_subscription *subscription = NULL;
+    if (gev_mark_query(mark) < 0 || !(subscription = gev_alloc(sizeof *subscription))) return NULL;
+    gev_object_init(&subscription->object, GEV_KIND_SUBSCRIPTION, destroy);
+    gev_retain(subscription->waiter.mark = mark);
+    subscription->message.token = token;
+    subscription->epoch = gev_epoch;
+    gev_lock();
+    subscriptions++;
+    int status = start();
+    if (!status) status = gev_watch(&subscription->waiter, mark, on_complete);
+    gev_unlock();
+    if (!status) return subscription;
+    gev_release(subscription);
+    return NULL;
+}
+
+/* Locked. */
+static void deliver(gev_message *message, gev_notice *notice) {
+    notice->kind = message->kind;
+    notice->token = message->token;
+    if (message->kind == GEV_NOTICE_COMPLETE) return;
+    gev_failure *failure = GEV_OWNER(message, gev_failure, notice);
+    snprintf(notice->message, sizeof notice->message, "%s", failure->text);
+    if (message->kind == GEV_NOTICE_UNSEEN)
+        gev_release_locked(failure);
+    else
+        free(failure);
+}
+
+/* Locked. False if the thread has ended. Once the host is gone this never returns. */
+static bool await_message(void) {
+    if (delivering) gev_pay();
+    delivering = false;
+    while (gev_list_empty(&messages) || gev_phase == GEV_ENDED) {
+        bool idle = gev_service_idled(&notifier);
+        if (idle && !subscriptions && gev_list_empty(&messages) && gev_phase == GEV_RUNNING) {
+            gev_service_end(&notifier);
+            return false;
+        }
+    }
+    return true;
+}
+
+int gev_notice_take(gev_notice *notice, int wait) {
+    gev_lock();
+    if (entering) gev_host_entered();
+    entering = false;
+    gev_link *link = !wait || await_message() ? gev_list_pop(&messages) : NULL;
+    if (link) {
+        /* A batch counts as one debt, until the thread comes back to wait. */
+        if (delivering) gev_pay();
+        delivering = true;
+        deliver(GEV_OWNER(link, gev_message, link), notice);
+    }
+    gev_unlock();
+    return link ? GEV_OK : GEV_PENDING;
+}
+
+void gev_notifier_forked(void) {
+    notifier.parker = NULL;
+    subscriptions = 0;
+    entering = delivering = false;
+    gev_list_abandon(&messages);
+}

@@ -1,0 +1,172 @@
+/* Streams: their lives, recording on them, and asking whether they are idle. */
+#include "core.h"
+
+#define PROBE_TIME (20 * GEV_MILLISECOND)
+
+static void close_stream(gev_job *job) {
+    gev_stream *stream = GEV_OWNER(job, gev_stream, object.end);
+    stream->driver->table.stream_close(stream->native);
+    gev_lock();
+    gev_release_locked(stream->probe);
+    gev_release_locked(stream->drained.mark);
+    gev_lane_report(stream->lane);
+    gev_lane_unpin(stream->lane);
+    gev_unlock();
+    gev_object_gone(&stream->object);
+    free(stream);
+}
+
+void gev_stream_unuse(gev_stream *stream) {
+    if (--stream->uses) return;
+    gev_unlink(&stream->link);
+    gev_chore(stream->driver, &stream->object.end, close_stream);
+}
+
+static void on_drained(gev_waiter *waiter) {
+    gev_stream_unuse(GEV_OWNER(waiter, gev_stream, drained));
+}
+
+/* A dropped stream stays listed until its work is done, so that the device still waits for it.
+ * A foreign one is not touched again: its owner may have destroyed it by now. */
+static void drain(gev_job *job) {
+    gev_stream *stream = GEV_OWNER(job, gev_stream, object.end);
+    gev_mark *tail = stream->kind == GEV_STREAM_FOREIGN ? NULL : gev_stream_tail(stream);
+    gev_lock();
+    if (!tail || gev_watch(&stream->drained, tail, on_drained)) gev_stream_unuse(stream);
+    gev_unlock();
+}
+
+static void destroy(gev_job *job) {
+    gev_stream *stream = GEV_OWNER(job, gev_stream, object.end);
+    gev_lock();
+    stream->dropped = true;
+    gev_chore(stream->driver, job, drain);
+    gev_unlock();
+}
+
+gev_stream *gev_stream_open(gev_driver *driver, int device, int kind, int priority,
+                            uintptr_t handle) {
+    gev_stream *stream = gev_driver_enter(driver) ? NULL : gev_alloc(sizeof *stream);
+    if (!stream) return NULL;
+    stream->driver = driver;
+    stream->device = device;
+    stream->kind = kind;
+    stream->info = (gev_stream_info){.handle = handle, .priority = priority};
+    stream->uses = 1;
+    if (driver->table.stream_open(device, kind, &stream->info, &stream->native)) {
+        free(stream);
+        return NULL;
+    }
+    gev_lock();
+    if ((stream->lane = gev_lane_new(driver))) {
+        stream->lane->of_stream = true;
+        gev_object_init(&stream->object, GEV_KIND_STREAM, destroy);
+        gev_list_append(&driver->streams, &stream->link);
+    }
+    gev_unlock();
+    if (stream->lane) return stream;
+    driver->table.stream_close(stream->native);
+    free(stream);
+    return NULL;
+}
+
+int gev_stream_enter(gev_stream *stream) {
+    return gev_driver_enter(stream ? stream->driver : NULL);
+}
+
+int gev_stream_describe(gev_stream *stream, gev_stream_info *info) {
+    if (!stream) return gev_fail_null();
+    *info = stream->info;
+    return GEV_OK;
+}
+
+int gev_stream_capturing(gev_stream *stream) {
+    int status = gev_driver_usable(stream ? stream->driver : NULL);
+    if (status || !stream->driver->table.capturing) return status;
+    gev_will_block();
+    status = stream->driver->table.capturing(stream->native);
+    return status == GEV_DECLINED ? GEV_OK : status;
+}
+
+static gev_mark *new_mark(gev_stream *stream, uint32_t flags) {
+    gev_mark *mark = gev_mark_new(stream->driver, stream->device, flags);
+    if (!mark) return NULL;
+    gev_lock();
+    gev_mark_place(mark, stream->lane);
+    gev_unlock();
+    return mark;
+}
+
+gev_mark *gev_stream_record(gev_stream *stream, uint32_t flags) {
+    if (gev_stream_enter(stream)) return NULL;
+    gev_sweep(stream->driver);
+    gev_mark *mark = new_mark(stream, flags);
+    if (!mark) return NULL;
+    int status = stream->driver->table.record(stream->native, mark, flags, &mark->event);
+    if (status < 0) {
+        mark->event = NULL;
+        gev_release(mark);
+        return NULL;
+    }
+    if (mark->state == GEV_PENDING) {
+        gev_lock();
+        gev_mark_publish(mark, status);
+        gev_unlock();
+    }
+    return mark;
+}
+
+static int ask_backend(gev_stream *stream) {
+    int status = gev_stream_enter(stream);
+    if (status) return status;
+    int (*query)(void *) = stream->driver->table.stream_query;
+    return query ? query(stream->native) : GEV_DECLINED;
+}
+
+/* For a stream that is known to be idle: all that is left is to learn of its failures. */
+static gev_mark *idle_mark(gev_stream *stream) {
+    gev_mark *mark = new_mark(stream, 0);
+    if (!mark) return NULL;
+    gev_lock();
+    gev_mark_publish(mark, GEV_OK);
+    gev_mark_arrive(mark, 0, 0, NULL);
+    gev_unlock();
+    return mark;
+}
+
+gev_mark *gev_stream_tail(gev_stream *stream) {
+    int status = ask_backend(stream);
+    if (status < 0) return NULL;
+    return status == GEV_OK ? idle_mark(stream) : gev_stream_record(stream, 0);
+}
+
+/* The only way to ask is to queue a mark. One at a time, or a polling loop would fill the queue. */
+static int probe(gev_stream *stream) {
+    gev_lock();
+    gev_mark *mark = stream->probe;
+    stream->probe = NULL;
+    gev_unlock();
+    int status = mark ? gev_mark_query(mark) : GEV_OK;
+    if (status != GEV_PENDING) {
+        gev_release(mark);
+        if (!(mark = gev_stream_record(stream, 0))) return gev_error_status();
+        status = gev_marks_wait(&mark, 1, PROBE_TIME, true, NULL);
+    }
+    gev_lock();
+    if (status == GEV_PENDING && !stream->probe)
+        stream->probe = mark;
+    else
+        gev_release_locked(mark);
+    gev_unlock();
+    return status;
+}
+
+int gev_stream_query(gev_stream *stream) {
+    int status = ask_backend(stream);
+    if (status == GEV_DECLINED) return probe(stream);
+    if (status) return status;
+    gev_mark *mark = idle_mark(stream);
+    status = mark ? gev_mark_query(mark) : gev_error_status();
+    gev_release(mark);
+    return status;
+}

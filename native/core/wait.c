@@ -1,0 +1,86 @@
+/* The host's wait for marks. */
+#include "core.h"
+
+#define LONGEST_CHAIN 64
+
+_Thread_local gev_lane *gev_running_lane;
+
+typedef struct {
+    gev_waiter waiter;
+    gev_parker *parker;
+} sleeper;
+
+int gev_mark_reachable(gev_mark *mark) {
+    if (!gev_running_lane) return GEV_OK;
+    bool circular = false;
+    gev_lock();
+    for (int i = 0; mark && !circular && i < LONGEST_CHAIN; i++) {
+        circular = mark->lane == gev_running_lane && !mark->arrived;
+        mark = gev_mark_blocker(mark);
+    }
+    gev_unlock();
+    if (!circular) return GEV_OK;
+    return gev_fail(GEV_E_STATE, "a task cannot wait for its own stream: what it waits for is "
+                                 "queued behind the task itself, so this would deadlock");
+}
+
+static int first_complete(gev_mark **marks, size_t count, size_t *first) {
+    for (*first = 0; *first < count; ++*first) {
+        int status = gev_mark_query(marks[*first]);
+        if (status != GEV_PENDING) return status;
+    }
+    return GEV_PENDING;
+}
+
+static void wake(gev_waiter *waiter) { gev_wake(GEV_OWNER(waiter, sleeper, waiter)->parker); }
+
+static int sleep_on(gev_mark **marks, size_t count, int64_t deadline) {
+    sleeper only = {0};
+    sleeper *sleepers = count == 1 ? &only : gev_alloc(count * sizeof *sleepers);
+    if (!sleepers) return GEV_E_MEMORY;
+    gev_lock();
+    gev_parker *parker = gev_parker_take();
+    int status = parker ? GEV_OK : GEV_E_MEMORY;
+    bool pending = true;
+    for (size_t i = 0; i < count && pending && !status; i++) {
+        sleepers[i].parker = parker;
+        pending = marks[i]->state == GEV_PENDING;
+        if (pending) status = gev_watch(&sleepers[i].waiter, marks[i], wake);
+    }
+    if (pending && !status) gev_park(parker, deadline, 0);
+    for (size_t i = 0; i < count; i++) gev_unwatch(&sleepers[i].waiter);
+    if (parker) gev_parker_give(parker);
+    gev_unlock();
+    if (sleepers != &only) free(sleepers);
+    return status;
+}
+
+int gev_marks_wait(gev_mark **marks, size_t count, int64_t timeout, int spin, size_t *first) {
+    size_t unused;
+    if (!first) first = &unused;
+    if (!count) return gev_fail(GEV_E_VALUE, "there is nothing to wait for");
+    int status = first_complete(marks, count, first);
+    if (status != GEV_PENDING) return status;
+
+    size_t reachable = 0;
+    for (size_t i = 0; i < count; i++) {
+        reachable += gev_mark_reachable(marks[i]) == GEV_OK;
+        if (marks[i]->flags & GEV_BLOCKING) spin = false;
+    }
+    if (!reachable) return GEV_E_STATE;
+    if (timeout <= 0) return GEV_PENDING;
+
+    gev_will_block();
+    int64_t deadline = gev_deadline(timeout);
+    int64_t spin_until = spin && gev_spinning_helps() ? gev_deadline(GEV_SPIN_TIME) : 0;
+    for (int64_t now; status == GEV_PENDING && (now = gev_now()) < deadline;) {
+        if (now < spin_until)
+            gev_relax();
+        else if (count == 1 && marks[0]->driver->block)
+            marks[0]->driver->block(marks[0]->event, deadline - now);
+        else if ((status = sleep_on(marks, count, deadline)))
+            return status;
+        status = first_complete(marks, count, first);
+    }
+    return status;
+}

@@ -1,0 +1,146 @@
+/* The cpu backend's table, and the calls that queue work. */
+#include "queue.h"
+
+static gev_driver driver;
+
+static int device_count(int *count) {
+    *count = 1;
+    return GEV_OK;
+}
+
+static int device_name(int device, char *name, size_t size) {
+    (void)device;
+    gev_processor_name(name, size);
+    return GEV_OK;
+}
+
+static int stream_open(int device, int kind, gev_stream_info *info, void **stream) {
+    if (device != 0) return gev_fail(GEV_E_UNAVAILABLE, "there is no device cpu:%d", device);
+    if (kind == GEV_STREAM_FOREIGN)
+        return gev_fail(GEV_E_VALUE, "%#llx is not the handle of a live cpu stream",
+                        (unsigned long long)info->handle);
+    cpu_queue *queue = gev_alloc(sizeof *queue);
+    if (!queue) return GEV_E_MEMORY;
+    gev_list_init(&queue->items);
+    queue->thread.run = cpu_run;
+    *info = (gev_stream_info){.handle = (uintptr_t)queue};
+    *stream = queue;
+    return GEV_OK;
+}
+
+static void stream_close(void *stream) {
+    cpu_queue *queue = stream;
+    gev_lock();
+    queue->closed = true;
+    if (queue->thread.parker)
+        gev_wake(queue->thread.parker);
+    else
+        cpu_free(queue);
+    gev_unlock();
+}
+
+static int record(void *stream, gev_mark *mark, uint32_t flags, void **event) {
+    (void)event;
+    cpu_queue *queue = stream;
+    int status = GEV_OK;
+    gev_lock();
+    if (gev_list_empty(&queue->items))
+        gev_mark_arrive(mark, flags & GEV_TIMING ? gev_now() : 0, 0, NULL);
+    else if (cpu_push(queue, (cpu_item){.kind = CPU_MARK, .mark = mark}))
+        gev_retain(mark);
+    else
+        status = gev_error_status();
+    gev_unlock();
+    return status;
+}
+
+static int gate_close(void *stream, void **gate) {
+    gev_lock();
+    *gate = cpu_push(stream, (cpu_item){.kind = CPU_GATE, .holding = stream});
+    gev_unlock();
+    return *gate ? GEV_OK : gev_error_status();
+}
+
+static void gate_open(void *gate, void *after) {
+    (void)after;
+    cpu_item *item = gate;
+    gev_lock();
+    cpu_queue *queue = item->holding;
+    item->holding = NULL;
+    if (queue->items.next == &item->link) gev_wake(queue->thread.parker);
+    gev_unlock();
+}
+
+static int sleep_on(void *stream, int64_t duration) {
+    gev_lock();
+    bool queued = cpu_push(stream, (cpu_item){.kind = CPU_SLEEP, .duration = duration});
+    gev_unlock();
+    return queued ? GEV_OK : gev_error_status();
+}
+
+static int stream_query(void *stream) {
+    cpu_queue *queue = stream;
+    gev_lock();
+    bool idle = gev_list_empty(&queue->items);
+    gev_unlock();
+    return idle ? GEV_OK : GEV_PENDING;
+}
+
+static bool stream_forked(void *stream) {
+    cpu_queue *queue = stream;
+    bool had_work = !gev_list_empty(&queue->items);
+    gev_list_init(&queue->items);
+    queue->thread.parker = NULL;
+    return had_work;
+}
+
+static const gev_backend backend = {
+    .version = GEV_BACKEND_VERSION,
+    .size = sizeof backend,
+    .name = "cpu",
+    .device_count = device_count,
+    .device_name = device_name,
+    .stream_open = stream_open,
+    .stream_close = stream_close,
+    .record = record,
+    .gate_close = gate_close,
+    .gate_open = gate_open,
+    .sleep = sleep_on,
+    .stream_query = stream_query,
+};
+
+gev_driver *gev_cpu_driver(void) {
+    gev_lock();
+    if (!driver.origin) driver = (gev_driver){.on_host = true, .stream_forked = stream_forked};
+    gev_driver_install(&driver, &backend);
+    gev_unlock();
+    return &driver;
+}
+
+static int submit(gev_stream *stream, cpu_item item) {
+    void *native;
+    int status = gev_core_table.stream_native(&backend, stream, &native);
+    if (status) return status;
+    cpu_queue *queue = native;
+    gev_lock();
+    if (!queue->lane) (queue->lane = stream->lane)->pins++;
+    item.ticket = gev_ticket();
+    if (!cpu_push(queue, item)) status = gev_error_status();
+    gev_unlock();
+    return status;
+}
+
+int gev_cpu_submit(gev_stream *stream, uint64_t token) {
+    if (!token || !gev_the_host.run_tasks)
+        return gev_fail(GEV_E_VALUE, "a task needs a token, and a host to run it");
+    return submit(stream, (cpu_item){.kind = CPU_TASK, .token = token});
+}
+
+int gev_cpu_submit_native(gev_stream *stream, uintptr_t function, uintptr_t argument) {
+    if (!gev_is_code(function))
+        return gev_fail(GEV_E_VALUE, "%#llx is not the address of a function",
+                        (unsigned long long)function);
+    return submit(stream, (cpu_item){.kind = CPU_NATIVE,
+                                     .function = (void (*)(void *))function,
+                                     .argument = (void *)argument});
+}

@@ -1,0 +1,165 @@
+/* The thread of a cpu stream. At its first task it enters the host, and from then on runs the
+ * queue from inside gev_cpu_next: tasks in a row then keep the GIL and one thread state. */
+#include "queue.h"
+
+/* While the process exits, tasks may still queue tasks, but not for ever. */
+#define LAST_GENERATION 16
+/* A timer is this late at worst, most of the time: the end of a sleep is spun. */
+#define TIMER_LATENESS (80 * GEV_MICROSECOND)
+
+static _Thread_local struct {
+    cpu_queue *queue;
+    cpu_item *running; /* The task or native call. */
+    uint64_t epoch;
+    bool entering;
+} self;
+
+/* The thread that forks goes on in the child, but no longer as its stream's. */
+static cpu_queue *own_queue(void) { return self.epoch == gev_epoch ? self.queue : NULL; }
+
+uintptr_t gev_cpu_running(void) { return (uintptr_t)own_queue(); }
+
+static bool is_work(const cpu_item *item) {
+    return item->kind == CPU_TASK || item->kind == CPU_NATIVE;
+}
+
+static int admit(cpu_item *item) {
+    if (gev_phase == GEV_RUNNING) return GEV_OK;
+    if (gev_phase == GEV_DRAINING && own_queue() && self.running) {
+        item->generation = self.running->generation + 1;
+        if (item->generation <= LAST_GENERATION) return GEV_OK;
+    }
+    return gev_fail(GEV_E_STATE, "cannot submit work after interpreter shutdown");
+}
+
+cpu_item *cpu_push(cpu_queue *queue, cpu_item item) {
+    if ((is_work(&item) && admit(&item)) || gev_service_start(&queue->thread)) return NULL;
+    cpu_item *copy = gev_alloc(sizeof *copy);
+    if (!copy) return NULL;
+    *copy = item;
+    if (gev_list_empty(&queue->items) && item.kind != CPU_GATE) gev_wake(queue->thread.parker);
+    gev_list_append(&queue->items, &copy->link);
+    if (is_work(copy)) gev_owe();
+    return copy;
+}
+
+void cpu_free(cpu_queue *queue) {
+    if (queue->lane) gev_lane_unpin(queue->lane);
+    free(queue);
+}
+
+/* The rest is locked, and unlocked while it waits or runs work. */
+
+static void finish(cpu_item *item) {
+    if (is_work(item)) gev_pay();
+    gev_unlink(&item->link);
+    free(item);
+    self.running = NULL;
+}
+
+static gev_failure *fail(cpu_queue *queue, cpu_item *item, const char *message, uint64_t token) {
+    gev_failure *failure = gev_failure_new(message, token);
+    if (failure) gev_lane_fail(queue->lane, failure, item->ticket);
+    return failure;
+}
+
+static void sleep_for(cpu_queue *queue, int64_t duration) {
+    int64_t deadline = gev_deadline(duration);
+    while (gev_now() < deadline - TIMER_LATENESS)
+        gev_park(queue->thread.parker, deadline - TIMER_LATENESS, 0);
+    gev_unlock();
+    while (gev_now() < deadline) gev_relax();
+    gev_lock();
+}
+
+static void run_item(cpu_queue *queue, cpu_item *item) {
+    if (item->kind == CPU_MARK) {
+        gev_mark_arrive(item->mark, gev_now(), 0, NULL);
+        gev_release_locked(item->mark);
+    } else if (item->kind == CPU_SLEEP) {
+        sleep_for(queue, item->duration);
+    } else if (is_work(item) && gev_phase == GEV_ENDED) {
+        gev_release_locked(fail(queue, item, "the interpreter exited before the work ran", 0));
+    } else if (item->kind == CPU_NATIVE) {
+        self.running = item;
+        gev_unlock();
+        item->function(item->argument);
+        gev_lock();
+        if (!own_queue()) return;
+    }
+    finish(item);
+}
+
+/* Runs the queue up to its next task, which it returns, or to its end. */
+static cpu_item *advance(cpu_queue *queue) {
+    while (own_queue()) {
+        bool empty = gev_list_empty(&queue->items);
+        cpu_item *item = empty ? NULL : GEV_OWNER(queue->items.next, cpu_item, link);
+        /* Returning to a host that is being torn down is not safe, so then the thread stays. */
+        if (empty && queue->closed && gev_phase != GEV_ENDED) break;
+        gev_running_lane = queue->lane;
+        if (item && item->kind == CPU_TASK && gev_phase != GEV_ENDED) return item;
+        if (empty || (item->kind == CPU_GATE && item->holding)) {
+            gev_park(queue->thread.parker, GEV_NEVER, GEV_SPIN_TIME);
+            continue;
+        }
+        /* Whoever this item wakes will want the GIL, and its deferred jobs should not wait. */
+        gev_unlock();
+        gev_will_block();
+        gev_lock();
+        run_item(queue, item);
+    }
+    return NULL;
+}
+
+uint64_t gev_cpu_next(void) {
+    cpu_queue *queue = own_queue();
+    if (!queue) return 0;
+    gev_lock();
+    if (self.entering) gev_host_entered();
+    self.entering = false;
+    if (self.running) finish(self.running);
+    self.running = advance(queue);
+    uint64_t token = self.running ? self.running->token : 0;
+    gev_unlock();
+    return token;
+}
+
+gev_failure *gev_cpu_fail(const char *message) {
+    if (!own_queue() || !self.running) {
+        gev_fail(GEV_E_STATE, "no task is running on this thread");
+        return NULL;
+    }
+    gev_lock();
+    gev_failure *failure = fail(self.queue, self.running, message, self.running->token);
+    gev_unlock();
+    return failure;
+}
+
+void *cpu_run(void *service) {
+    cpu_queue *queue = GEV_OWNER(service, cpu_queue, thread);
+    gev_thread_begin("gpuevent-cpu");
+    self.queue = queue;
+    self.epoch = gev_epoch;
+    gev_lock();
+    while (advance(queue) && (self.entering = gev_host_enter())) {
+        gev_unlock();
+        gev_the_host.run_tasks();
+        gev_lock();
+        if (!own_queue()) break;
+        /* Only if the host broke down, for lack of memory perhaps: that costs one task. */
+        if (self.entering) gev_host_entered();
+        cpu_item *lost =
+            self.entering ? GEV_OWNER(queue->items.next, cpu_item, link) : self.running;
+        self.entering = false;
+        if (!lost) continue;
+        gev_release_locked(fail(queue, lost, "the interpreter could not run the task", 0));
+        finish(lost);
+    }
+    if (own_queue()) {
+        gev_service_end(&queue->thread);
+        cpu_free(queue);
+    }
+    gev_unlock();
+    return NULL;
+}

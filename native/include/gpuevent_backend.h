@@ -1,0 +1,124 @@
+/* gpuevent: what a backend implements, and what the core offers it.
+ *
+ * A backend is a shared library that exports gev_backend_entry and links to nothing of ours.
+ * The core calls it from any thread, at the same time, with no lock and no GIL held, and never
+ * after fork. A function reports an error with `return core->fail(GEV_E_..., "why")`. */
+#ifndef GPUEVENT_BACKEND_H
+#define GPUEVENT_BACKEND_H
+
+#include "gpuevent.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GEV_BACKEND_VERSION 1
+
+/* `stream`, `event` and `gate` are the backend's own objects. */
+typedef struct gev_backend {
+    uint32_t version; /* GEV_BACKEND_VERSION. */
+    uint32_t size;    /* sizeof(gev_backend): members added later are optional. */
+    const char *name;
+
+    /* With no device, fail with GEV_E_UNAVAILABLE and say why. */
+    int (*device_count)(int *count);
+    int (*device_name)(int device, char *name, size_t size);
+
+    /* `info` arrives with the priority or the foreign handle that was asked for. A new stream
+     * is closed after its work has finished, a foreign one as soon as no gate holds it. */
+    int (*stream_open)(int device, int kind, gev_stream_info *info, void **stream);
+    void (*stream_close)(void *stream);
+
+    /* Captures the work queued so far in `*event`: OK, or CAPTURED inside a graph capture. */
+    int (*record)(void *stream, gev_mark *mark, uint32_t flags, void **event);
+    /* OK, PENDING, or an error, which fails the mark. Never waits. A backend that is told of
+     * completion leaves this NULL: it retains the mark in `record` and calls core->complete. */
+    int (*query)(void *event);
+    /* Called once nothing refers to the mark, which may be before it completes. */
+    void (*event_release)(void *event);
+
+    /* Later work waits until gate_open, which comes exactly once, maybe from the watchdog: it
+     * must not block. `after` is NULL, or the complete event of this backend that was waited for.
+     */
+    int (*gate_close)(void *stream, void **gate);
+    void (*gate_open)(void *gate, void *after);
+
+    /* The rest may be NULL, and may answer DECLINED. The core's version is in brackets. */
+
+    /* Between complete timing events of one device. [The times given to core->complete.] */
+    int (*elapsed)(void *start, void *end, double *elapsed_ms);
+    /* A wait on the device for an event of this backend. [A gate.] */
+    int (*wait)(void *stream, void *event);
+    /* [A gate that opens on time.] */
+    int (*sleep)(void *stream, int64_t duration);
+    /* OK if all its work is complete, else PENDING. [A mark, given 20 ms to complete.] */
+    int (*stream_query)(void *stream);
+    /* OK or CAPTURED. [OK.] */
+    int (*capturing)(void *stream);
+    /* As `record`, for work on streams that the core does not know. [Nothing.] */
+    int (*device_record)(int device, gev_mark *mark, void **event);
+} gev_backend;
+
+/* Stands in for the latest mark of an event that others can record or see: another library,
+ * another process, a graph. Marks are returned with one reference. */
+typedef struct gev_proxy {
+    int (*record)(void *state, gev_stream *stream, uint32_t flags, gev_mark **mark);
+    /* Arrives with a reference to the mark last recorded here, or NULL. To answer with another,
+     * release that one. NULL means that there is nothing to wait for. */
+    int (*latest)(void *state, gev_mark **mark);
+    void (*destroy)(void *state); /* On the backend's poller. */
+} gev_proxy;
+
+typedef struct gev_pool gev_pool;
+
+/* Members are only ever added at the end. Where a pointer is returned, NULL is an error. */
+typedef struct gev_core {
+    uint32_t version;
+    uint32_t size;
+
+    /* Sets the calling thread's error and returns `status`. */
+    int (*fail)(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+    int (*error_status)(void);
+    int64_t (*now)(void);
+    void (*retain)(void *handle);
+    void (*release)(void *handle);
+
+    /* Completes a mark, with `error` NULL or the driver's words. `host_time` is on the clock of
+     * `now`; `device_time` is 0 if there is none. May open gates: call it with no lock held. */
+    void (*complete)(gev_mark *mark, int64_t host_time, int64_t device_time, const char *error);
+
+    /* A bounded store of driver objects, which shrinks after a burst and lives for ever.
+     * `create` runs inside pool_take; `destroy` inside pool_give or on a poller. */
+    gev_pool *(*pool_new)(int (*create)(void *context, void **item),
+                          void (*destroy)(void *context, void *item), void *context);
+    int (*pool_take)(gev_pool *pool, void **item);
+    void (*pool_give)(gev_pool *pool, void *item);
+
+    /* The rest is for a backend's own exported functions, which receive the core's handles. */
+
+    /* The backend's object behind a handle. These refuse another backend's, and use after fork. */
+    int (*stream_native)(const gev_backend *backend, gev_stream *stream, void **native);
+    int (*mark_native)(const gev_backend *backend, gev_mark *mark, void **native);
+
+    gev_mark *(*stream_record)(gev_stream *stream, uint32_t flags);
+    /* A pending mark that is on no stream, and that owns `event` unless this fails. */
+    gev_mark *(*mark_new)(const gev_backend *backend, int device, uint32_t flags, void *event);
+    int (*mark_query)(gev_mark *mark);
+
+    gev_mark *(*event_mark)(gev_event *event);
+    uint32_t (*event_flags)(gev_event *event);
+    /* Makes `mark` the latest recording, as if the event had been recorded. */
+    int (*event_assign)(gev_event *event, gev_mark *mark);
+    /* Gives the event a proxy, for life, and fixes its device unless that is -1.
+     * DECLINED if it has one already; `state` then stays the caller's, as after an error. */
+    int (*event_attach)(gev_event *event, const gev_proxy *proxy, void *state, int device);
+    void *(*event_state)(gev_event *event, const gev_proxy *proxy); /* NULL if not attached. */
+} gev_core;
+
+/* Keep `core`, and return a table that lives for ever. Open no device here. */
+GEV_EXPORT const gev_backend *gev_backend_entry(const gev_core *core);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

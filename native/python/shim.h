@@ -1,0 +1,45 @@
+/* Comes first in the source that cffi generates.
+ *
+ * cffi drops the GIL around every call, which beside a busy thread costs a whole switch interval.
+ * Here a call keeps it until the core says that it is about to wait or to enter a driver. It is
+ * taken back only on the way out, so never while a lock of ours is held. */
+#include "gpuevent.h"
+
+static _Thread_local struct {
+    int held;
+    PyThreadState *saved;
+} gil;
+
+static void gil_drop(void) {
+    if (!gil.held) return;
+    gil.held = 0;
+    gil.saved = PyEval_SaveThread();
+}
+
+static inline void gil_return(void) {
+    PyThreadState *saved = gil.saved;
+    gil.held = 0;
+    gil.saved = NULL;
+    if (saved) PyEval_RestoreThread(saved);
+}
+
+#undef Py_BEGIN_ALLOW_THREADS
+#undef Py_END_ALLOW_THREADS
+#define Py_BEGIN_ALLOW_THREADS gil.held = 1;
+#define Py_END_ALLOW_THREADS gil_return();
+
+static void gevpy_run_notifier(void);
+static void gevpy_run_tasks(void);
+
+static int gevpy_init(void) {
+    return gev_init(&(gev_host){gil_drop, gevpy_run_notifier, gevpy_run_tasks});
+}
+
+/* While the interpreter is torn down, finalizers run for handles that are still in use. */
+static int finalizers_off;
+
+static void gevpy_finalize(void *handle) {
+    if (!finalizers_off) gev_release(handle);
+}
+
+static void gevpy_stop_finalizers(void) { finalizers_off = 1; }

@@ -1,0 +1,79 @@
+"""Events, streams, timing and profiling for asynchronous devices, with PyTorch's names."""
+
+from __future__ import annotations
+
+import importlib as _importlib
+import typing as _typing
+
+from gpuevent import _lifecycle
+from gpuevent._device import Device, devices
+from gpuevent._event import BackendEvent, Event
+from gpuevent._functions import Functions as _Functions
+from gpuevent._functions import current_device, wait_all, wait_any
+from gpuevent._stream import Stream
+from gpuevent.backend import get_include
+from gpuevent.errors import DeviceError, Error, NotReadyError, TimingError, UnavailableError
+
+if _typing.TYPE_CHECKING:
+    from gpuevent import cpu, cuda, mps, xpu
+
+__version__ = "0.1.0"
+
+_functions_for_all = _Functions[Stream](None)
+current_stream = _functions_for_all.current_stream
+default_stream = _functions_for_all.default_stream
+device = _functions_for_all.device
+get_stream_from_external = _functions_for_all.get_stream_from_external
+set_device = _functions_for_all.set_device
+set_stream = _functions_for_all.set_stream
+stream = _functions_for_all.stream
+synchronize = _functions_for_all.synchronize
+
+_SUBMODULES = ("cpu", "cuda", "mps", "xpu")
+_LAZY: dict[str, str] = {}
+"""Names that load on use, with the module of each."""
+
+__all__ = [
+    "BackendEvent",
+    "Device",
+    "DeviceError",
+    "Error",
+    "Event",
+    "NotReadyError",
+    "Stream",
+    "TimingError",
+    "UnavailableError",
+    "cpu",
+    "cuda",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "devices",
+    "get_include",
+    "get_stream_from_external",
+    "mps",
+    "set_device",
+    "set_stream",
+    "stream",
+    "synchronize",
+    "wait_all",
+    "wait_any",
+    "xpu",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return _importlib.import_module(f"gpuevent.{name}")
+    if name in _LAZY:
+        value = globals()[name] = getattr(_importlib.import_module(_LAZY[name]), name)
+        return value
+    raise AttributeError(f"module 'gpuevent' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, "__version__"})
+
+
+_lifecycle.install()

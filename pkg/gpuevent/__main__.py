@@ -1,0 +1,5 @@
+import sys
+
+from gpuevent.cli import main
+
+sys.exit(main())

@@ -1,0 +1,86 @@
+"""Futures that tell the core when a failure has been seen, and refuse waits that cannot end."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import threading
+from typing import Any, TypeVar
+
+from gpuevent import _failures, _notifier
+from gpuevent._arguments import NEVER, timeout_ns
+from gpuevent._native import FAILED, NULL, PENDING, Handle, check, lib, own
+from gpuevent.errors import DeviceError
+
+T = TypeVar("T")
+
+
+class Future(concurrent.futures.Future[T]):
+    _failure: Handle = NULL
+    cause: BaseException | None = None
+    """The exception, for gpuevent's own use: reading it here does not count as seeing it."""
+
+    def _refuse_deadlock(self) -> None:
+        """Raise if the calling thread is the one that would have to complete this future."""
+        _notifier.refuse_to_block()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if timeout_ns(timeout) == NEVER:
+            timeout = None
+        if timeout != 0 and not self.done():
+            self._refuse_deadlock()
+        error = super().exception(timeout)
+        if self._failure:
+            lib.gev_failure_see(self._failure)
+            _failures.let_go(lib.gev_failure_token(self._failure))
+        return error
+
+    def result(self, timeout: float | None = None) -> T:
+        self.exception(timeout)
+        try:
+            return super().result()
+        finally:
+            del self  # The traceback would make a cycle.
+
+    def fail(self, error: BaseException, failure: Handle) -> None:
+        self.cause, self._failure = error, failure
+        self.set_exception(error)
+
+    def abandon(self, reason: str) -> None:
+        """Fail a future that nothing will complete, after fork or at exit, without callbacks."""
+        self._condition = threading.Condition()  # A thread that is gone may hold the old one.
+        vars(self).update(_done_callbacks=[], _waiters=[])
+        with contextlib.suppress(concurrent.futures.InvalidStateError):
+            self.set_exception(DeviceError(reason))
+
+
+class MarkFuture(Future[None]):
+    """The completion of one recording."""
+
+    def __init__(self, mark: Handle) -> None:
+        super().__init__()
+        self._mark = mark
+        self._token = 0
+        if check(lib.gev_mark_query(mark)) == PENDING:
+            self._token = _notifier.subscribe(mark, self)
+        else:
+            self.resolve()
+
+    def _refuse_deadlock(self) -> None:
+        super()._refuse_deadlock()
+        check(lib.gev_mark_reachable(self._mark))
+
+    def cancel(self) -> bool:
+        cancelled = super().cancel()
+        if cancelled and _notifier.waiting.pop(self._token, None) is not None:
+            self.set_running_or_notify_cancel()  # For concurrent.futures.wait.
+        return cancelled
+
+    def resolve(self) -> None:
+        if not self.set_running_or_notify_cancel():
+            return
+        if lib.gev_mark_query(self._mark) == FAILED:
+            failure: Any = own(lib.gev_mark_failure(self._mark))
+            self.fail(_failures.error_of(failure), failure)
+        else:
+            self.set_result(None)

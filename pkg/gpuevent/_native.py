@@ -1,0 +1,80 @@
+"""The native module: loading it, owning its handles, and translating its errors."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, TypeAlias
+
+from gpuevent.errors import DeviceError, TimingError, UnavailableError
+
+try:
+    import gpuevent._cffi as _cffi
+except ImportError as _error:
+    raise ImportError(
+        f"gpuevent's native module cannot be loaded ({_error}). In a checkout, run `make native`; "
+        "otherwise install gpuevent again with pip."
+    ) from _error
+
+Handle: TypeAlias = Any
+"""A cffi pointer to one of the core's objects."""
+
+ffi: Any = _cffi.ffi
+lib: Any = _cffi.lib
+
+NULL: Handle = ffi.NULL
+PENDING: int = lib.GEV_PENDING
+FAILED: int = lib.GEV_FAILED
+
+_EXCEPTIONS: dict[int, type[Exception]] = {
+    lib.GEV_E_UNAVAILABLE: UnavailableError,
+    lib.GEV_E_TIMING: TimingError,
+    lib.GEV_E_VALUE: ValueError,
+    lib.GEV_E_STATE: RuntimeError,
+    lib.GEV_E_MEMORY: MemoryError,
+    lib.GEV_E_SYSTEM: OSError,
+}
+
+
+def text(pointer: Any) -> str:
+    """A C string as text. It may be a driver's, or cut short, so it need not be valid UTF-8."""
+    data: bytes = ffi.string(pointer)
+    return data.decode(errors="replace")
+
+
+def last_error() -> Exception:
+    """The exception for this thread's latest native error."""
+    return _EXCEPTIONS.get(lib.gev_error_status(), DeviceError)(text(lib.gev_error_message()))
+
+
+def check(status: int) -> int:
+    """Raise if `status` is an error; otherwise return it."""
+    if status < 0:
+        raise last_error()
+    return status
+
+
+class _Finalizer(weakref.ref):  # type: ignore[type-arg]
+    __slots__ = ()
+    __hash__ = object.__hash__  # Two handles on one object are equal, but each has a finalizer.
+
+
+_finalizers: dict[_Finalizer, Any] = {}
+_fire = _finalizers.pop
+_gc, _cast, _POINTER, _finalize = ffi.gc, ffi.cast, ffi.typeof("void *"), lib.gevpy_finalize
+
+
+def own(handle: Handle) -> Handle:
+    """Take over the reference that a native call returned, or raise that call's error.
+
+    This is `weakref.finalize` without its bytecode, in which Python would print and lose a Ctrl-C:
+    the callback is `dict.pop`, and dropping the popped value calls C. The finalizer watches the
+    handle and not its owner, because the collector runs weakref callbacks before any `__del__` in
+    the same cycle, and a user's `__del__` may still use the event.
+    """
+    if not handle:
+        raise last_error()
+    _finalizers[_Finalizer(handle, _fire)] = _gc(_cast(_POINTER, handle), _finalize)
+    return handle
+
+
+check(lib.gevpy_init())

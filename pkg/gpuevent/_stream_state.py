@@ -1,0 +1,76 @@
+"""What all the handles on one stream share, and finding it again by id or by address."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from typing import Any
+
+from gpuevent._device import Device
+from gpuevent._native import check, ffi, lib, own
+from gpuevent.backend import Backend
+
+# Above the ids of PyTorch's own streams, so that one of those is never mistaken for one of ours.
+_ids = itertools.count(10_001)
+_by_id: dict[tuple[int, int, int], weakref.ref[StreamState]] = {}
+_by_address: dict[tuple[int, int, int], weakref.ref[StreamState]] = {}
+
+
+class StreamState:
+    def __init__(
+        self, backend: Backend, index: int, kind: int, priority: int = 0, address: int = 0
+    ) -> None:
+        driver = backend._require(index)
+        self.handle = own(lib.gev_stream_open(driver, index, kind, priority, address))
+        self.info = ffi.new("gev_stream_info *")
+        check(lib.gev_stream_describe(self.handle, self.info))
+        self.backend, self.index = backend, index
+        self.device = Device(backend.name, index)
+        self.key = str(self.device)
+        self.address: int = self.info.handle
+        self.id = 0 if kind == lib.GEV_STREAM_DEFAULT else next(_ids)
+        self.triple = (self.id, index, backend.device_type)
+        self.owner: object = None  # The other library's object, for a stream that is not ours.
+        self.failed: dict[int, Any] = {}  # Futures of failed tasks that nobody has seen yet.
+
+    def register(self) -> StreamState:
+        _remember(_by_id, self.triple, self)
+        _remember(_by_address, (self.address, *self.triple[1:]), self)
+        return self
+
+
+def _remember(table: dict[Any, Any], key: object, state: StreamState) -> None:
+    # Not a WeakValueDictionary, whose callback is bytecode and could swallow a Ctrl-C.
+    table[key] = weakref.ref(state, functools.partial(table.pop, key))
+
+
+def _recall(table: dict[Any, weakref.ref[StreamState]], key: object) -> StreamState | None:
+    reference = table.get(key)
+    return reference() if reference else None
+
+
+def by_id(backend: Backend, index: int, stream_id: int) -> StreamState:
+    if stream_id == 0:
+        return backend.default_stream(index)._state
+    state = _recall(_by_id, (stream_id, index, backend.device_type))
+    if state is None:
+        raise ValueError(
+            f"no live stream on {backend.name}:{index} has stream_id={stream_id}: an id is good "
+            "only in its own process, while a Stream with it exists"
+        )
+    return state
+
+
+def by_address(backend: Backend, index: int, address: int, owner: object) -> StreamState:
+    """The stream at `address`: one that is known already, or else a foreign one."""
+    place = (index, backend.device_type)
+    state = _recall(_by_address, (address, *place))
+    if state is None:
+        backend.default_stream(index)  # It may be that one.
+        state = _recall(_by_address, (address, *place))
+    if state is None:
+        opened = StreamState(backend, index, lib.GEV_STREAM_FOREIGN, address=address)
+        opened.owner = owner
+        state = _recall(_by_address, (opened.address, *place)) or opened.register()
+    return state

@@ -1,0 +1,78 @@
+"""The one wait loop, and the ways to wait that events and streams share."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+from gpuevent import _notifier
+from gpuevent._arguments import NEVER, timeout_ns
+from gpuevent._failures import check_mark
+from gpuevent._native import NULL, PENDING, Handle, check, ffi, lib
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+SLICE_NS = 50_000_000
+"""Python handles signals only between native calls, so this bounds how late Ctrl-C is."""
+
+
+def deadline_of(timeout: float | None) -> int:
+    """When a wait that starts now expires, on the core's clock."""
+    if timeout is None:
+        return NEVER
+    deadline: int = lib.gev_now() + timeout_ns(timeout)
+    return deadline
+
+
+def wait_for_one(marks: list[Handle], deadline: int) -> tuple[int, int]:
+    """Wait until a mark is complete. Returns its index and status; PENDING if time ran out."""
+    several = len(marks) > 1
+    array, first = (
+        (ffi.new("gev_mark *[]", marks), ffi.new("size_t *")) if several else (marks, NULL)
+    )
+    spin = True
+    while True:
+        left = NEVER if deadline == NEVER else max(deadline - lib.gev_now(), 0)
+        status = check(lib.gev_marks_wait(array, len(marks), min(left, SLICE_NS), spin, first))
+        if status != PENDING or left <= SLICE_NS:
+            return first[0] if several else 0, status
+        spin = False
+
+
+def expired(what: object, timeout: float | None) -> TimeoutError:
+    return TimeoutError(f"{what} did not complete within {timeout} s, and can be waited for again")
+
+
+def wait(mark: Handle, timeout: float | None, what: object) -> None:
+    """Block until the mark is complete, and raise its failure if it has one."""
+    _, status = wait_for_one([mark], deadline_of(timeout))
+    if status and check_mark(mark, status) == PENDING:
+        raise expired(what, timeout)
+
+
+class Waitable:
+    """An event or a stream."""
+
+    # A subclass that skips __init__ is left with this, which the core refuses by name.
+    _handle: Handle = NULL
+
+    def _mark(self) -> Handle:
+        """The recording, or the work queued so far, as it stands now."""
+        raise NotImplementedError
+
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Block until the work is complete, and raise `DeviceError` if it failed.
+
+        After `timeout` seconds raises `TimeoutError`; the work goes on and can be waited for again.
+        """
+        wait(self._mark(), timeout, self)
+
+    def future(self) -> Future[None]:
+        """A future for the work as it stands now. Cancelling it affects nothing else."""
+        from gpuevent._future import MarkFuture
+
+        return MarkFuture(self._mark())
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return _notifier.completion(self._mark())

@@ -1,0 +1,61 @@
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(args)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import gpuevent
+
+COMMANDS = {
+    "demo": "run and time a NumPy pipeline on two streams",
+    "info": "list the devices, and say why others are missing",
+    "selftest": "check ordering, waits and timing on a real device",
+}
+
+
+def printable(text: object) -> str:
+    """`text` on one line, with nothing in it that a terminal would act on."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {printable(message)} (see '{self.prog} --help')\n")
+
+
+def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+    parser = _Parser(prog="gpuevent", description=gpuevent.__doc__)
+    parser.add_argument("--version", action="version", version=f"gpuevent {gpuevent.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary)
+        if arguments and arguments[0] == name:  # The others' imports would only cost time.
+            module = importlib.import_module(f"gpuevent.cli.{name}")
+            command.description = module.__doc__
+            command.set_defaults(run=module.run)
+            module.add_arguments(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else list(argv)
+    args = _parser(arguments).parse_args(arguments)
+    try:
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or exit would complain.
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except (gpuevent.Error, OSError, ValueError, RuntimeError, ImportError, MemoryError) as error:
+        print(
+            f"gpuevent {args.command}: {printable(error) or type(error).__name__}", file=sys.stderr
+        )
+        return 1

@@ -1,0 +1,72 @@
+"""The cpu device: streams that run Python or native work in order, each on its own thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import ParamSpec, TypeVar
+
+from gpuevent import _event, _stream
+from gpuevent._arguments import address as _address
+from gpuevent._functions import Functions
+from gpuevent._native import Handle, check, lib
+from gpuevent.backend import Backend
+from gpuevent.cpu import _tasks
+
+__all__ = [
+    "Event",
+    "Stream",
+    "current_stream",
+    "default_stream",
+    "device_count",
+    "is_available",
+    "set_stream",
+    "stream",
+    "synchronize",
+    "unavailable_reason",
+]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class _CpuBackend(Backend):
+    def _load(self) -> Handle:
+        return lib.gev_cpu_driver()
+
+
+_backend = _CpuBackend("cpu", device_type=0)
+
+
+class Event(_event.BackendEvent, backend=_backend):
+    """An event whose timestamp is the monotonic time at which its stream reaches it."""
+
+
+class Stream(_stream.Stream, backend=_backend):
+    """An unbounded queue, run in order by a thread that starts with its first work."""
+
+    def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
+        """Queue `fn(*args, **kwargs)`, which runs with this stream current.
+
+        If it raises, later work still runs, and events behind it fail until that has been seen.
+        """
+        return _tasks.submit(self, fn, args, kwargs)
+
+    def submit_native(self, address: int, arg: int = 0) -> None:
+        """Queue a call of the `void (*)(void *)` at `address`, which runs without the GIL.
+
+        Keep the function, and whatever `arg` points to, alive until it has run.
+        """
+        function, argument = _address(address, "address"), _address(arg, "arg")
+        check(lib.gev_cpu_submit_native(self._handle, function, argument))
+
+
+_functions = Functions[Stream](_backend)
+is_available = _backend.is_available
+unavailable_reason = _backend.unavailable_reason
+device_count = _backend.device_count
+current_stream = _functions.current_stream
+default_stream = _functions.default_stream
+set_stream = _functions.set_stream
+stream = _functions.stream
+synchronize = _functions.synchronize

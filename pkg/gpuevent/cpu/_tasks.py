@@ -1,0 +1,85 @@
+"""Python work on a cpu stream's thread."""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+from collections.abc import Callable
+from concurrent.futures import InvalidStateError
+from typing import Any, TypeVar
+
+from gpuevent import _current, _failures
+from gpuevent._future import Future
+from gpuevent._lifecycle import tasks
+from gpuevent._native import NULL, ffi, last_error, lib, own
+from gpuevent._stream import Stream
+
+T = TypeVar("T")
+
+_tokens = itertools.count(1)
+
+
+class Task(Future[T]):
+    """A call on a cpu stream, and its outcome."""
+
+    work: tuple[Stream, Callable[..., T], tuple[Any, ...], dict[str, Any]]
+    stream_address: int
+
+    def _refuse_deadlock(self) -> None:
+        super()._refuse_deadlock()
+        if lib.gev_cpu_running() == self.stream_address:
+            raise RuntimeError(
+                "a task cannot wait for its own stream: this future's work is queued behind the "
+                "task itself, so this would deadlock"
+            )
+
+
+def submit(
+    stream: Stream, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Task[T]:
+    if not callable(fn):
+        raise TypeError(f"submit needs something to call, not {type(fn).__name__}")
+    task: Task[T] = Task()
+    task.work = stream, fn, args, kwargs
+    task.stream_address = stream._state.address
+    token = next(_tokens)
+    tasks[token] = task
+    if lib.gev_cpu_submit(stream._handle, token):
+        del tasks[token]
+        raise last_error()
+    return task
+
+
+def _fail(token: int, task: Task[Any], stream: Stream, error: BaseException) -> None:
+    message = _failures.remember(token, task, stream._state, error)
+    failure = lib.gev_cpu_fail(message)
+    task.fail(error, own(failure) if failure else NULL)
+
+
+def _run(token: int, task: Task[Any]) -> None:
+    stream, fn, args, kwargs = task.work
+    del task.work
+    if not task.set_running_or_notify_cancel():
+        return
+    _current.start_with(stream)
+    try:
+        result = fn(*args, **kwargs)
+    except BaseException as error:
+        _fail(token, task, stream, error)
+        del task, stream, fn, args, kwargs  # The traceback keeps this frame.
+    else:
+        task.set_result(result)
+
+
+def _serve() -> None:
+    while token := lib.gev_cpu_next():
+        try:
+            # A fresh context each time: what a task sets is its own, and keeps nothing alive.
+            contextvars.Context().run(_run, token, tasks[token])
+        except InvalidStateError:
+            pass  # It was failed at exit, or in a forked child, while it ran.
+        finally:
+            tasks.pop(token, None)
+
+
+ffi.def_extern("gevpy_run_tasks")(_serve)

@@ -1,0 +1,5 @@
+DEVICE = "cpu"
+
+
+def prepare():
+    return None

@@ -72,9 +72,12 @@ void gev_lane_fail(gev_lane *lane, gev_failure *failure, uint64_t ticket) {
 
 void gev_lane_take_over(gev_lane *lane, gev_failure *blank, gev_failure *from, uint64_t ticket) {
     /* Streams that wait for each other in a loop would otherwise multiply one failure. */
-    GEV_EACH(at, &lane->failures) {
+    for (gev_link *at = lane->failures.next; at != &lane->failures;) {
         gev_failure *other = GEV_OWNER(at, gev_failure, link);
-        if (other->root == from->root && !other->seen && other->ticket < ticket) return;
+        at = at->next;
+        if (other->root != from->root || other->seen) continue;
+        if (other->ticket < ticket) return;
+        drop(other); /* A later wait was decided first. */
     }
     gev_retain(from);
     blank->parent = from;

@@ -20,7 +20,11 @@ static void recycle(gev_job *job) {
     if (mark->event && !gev_driver_enter(mark->driver))
         mark->driver->table.event_release(mark->event);
     gev_object_gone(&mark->object);
+#ifdef GEV_NO_RECYCLING /* For AddressSanitizer, which must see each mark's end. */
+    free(mark);
+#else
     gev_pool_give(&pool, mark);
+#endif
 }
 
 /* Returns the lane, whose pin is now the caller's. */

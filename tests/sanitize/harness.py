@@ -1,0 +1,61 @@
+"""Builds and runs the C stress under a sanitizer, on the cpu backend and on any other's library."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import build_native
+
+SANITIZERS = {
+    "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+    "thread": ["-fsanitize=thread"],
+    "none": [],
+}
+"""The flags of each build. A backend's library needs the same ones, from `compiler()`."""
+
+OPERATIONS = int(os.environ.get("GPUEVENT_STRESS_OPERATIONS", 40_000))
+
+
+def compiler():
+    found = shutil.which("clang-19") or shutil.which("clang")
+    if not found:
+        pytest.skip("the sanitizer builds need clang")
+    return [found]
+
+
+def build_stress(sanitizer):
+    folder = build_native.BUILD / "sanitize" / sanitizer
+    flags = [*SANITIZERS[sanitizer], "-O1", "-Werror", f"-I{build_native.NATIVE}"]
+    flags += ["-DGEV_NO_RECYCLING"] * (sanitizer == "address")
+    return build_native.build(
+        folder / "stress",
+        [*build_native.core_sources(), *sorted(Path(__file__).parent.glob("*.c"))],
+        objects=folder,
+        flags=[*flags, "-Dcalloc=faulty_calloc", "-Dpthread_create=faulty_create"],
+        link=[*SANITIZERS[sanitizer], "-ldl"],
+        compiler=compiler(),
+    )
+
+
+def run_stress(sanitizer, library=None, name=None, *, mode="threads", count=OPERATIONS, env=None):
+    """Returns the finished process. It ends through `exit`, with every pool empty."""
+    backend = [library, name] if library else []
+    with tempfile.TemporaryDirectory() as cells:
+        command = [build_stress(sanitizer), mode, count, cells, *backend]
+        result = subprocess.run(
+            list(map(str, command)),
+            env={**os.environ, **{key: str(value) for key, value in (env or {}).items()}},
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode or not os.listdir(cells)
+    return result
+
+
+def assert_clean(result):
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr[:6000]
+    assert "ok" in result.stdout.split()

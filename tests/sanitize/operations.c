@@ -1,0 +1,235 @@
+/* The operations of the stress. Threads share streams and events, and replace them at random. */
+#include "stress.h"
+
+#include "gpuevent_backend.h"
+
+#include <pthread.h>
+
+#define SLOTS 8 /* Even ones are the cpu's. */
+
+extern const gev_core gev_core_table;
+
+static pthread_mutex_t slots = PTHREAD_MUTEX_INITIALIZER;
+static void *streams[SLOTS], *events[SLOTS];
+
+static unsigned pick(uint64_t *seed, unsigned count) {
+    *seed = *seed * 6364136223846793005u + 1442695040888963407u;
+    return (unsigned)(*seed >> 33) % count;
+}
+
+static bool ok(int status) {
+    REQUIRE(status >= 0 || errors_expected);
+    return status >= 0;
+}
+
+static bool made(void *handle) { return ok(handle ? GEV_OK : GEV_E_MEMORY); }
+
+static void put(void **slot, void *handle) {
+    pthread_mutex_lock(&slots);
+    void *old = *slot;
+    *slot = handle;
+    pthread_mutex_unlock(&slots);
+    gev_release(old);
+}
+
+static void *get(void **slot) {
+    pthread_mutex_lock(&slots);
+    void *handle = *slot;
+    gev_core_table.retain(handle);
+    pthread_mutex_unlock(&slots);
+    return handle;
+}
+
+static void *keep(void **slot, void *handle) {
+    if (!made(handle)) return NULL;
+    gev_core_table.retain(handle);
+    put(slot, handle);
+    return handle;
+}
+
+static gev_stream *stream_in(unsigned slot) {
+    gev_stream *stream = get(&streams[slot]);
+    if (stream) return stream;
+    return keep(&streams[slot], gev_stream_open(drivers[slot % 2], 0, GEV_STREAM_NEW, 0, 0));
+}
+
+static gev_event *event_in(unsigned slot) {
+    gev_event *event = get(&events[slot]);
+    uint32_t flags = slot < 4 ? GEV_TIMING : slot < 6 ? GEV_BLOCKING : 0;
+    return event ? event : keep(&events[slot], gev_event_new(drivers[slot % 2], flags));
+}
+
+void drop_everything(void) {
+    for (unsigned slot = 0; slot < SLOTS; slot++) {
+        put(&streams[slot], NULL);
+        put(&events[slot], NULL);
+    }
+}
+
+/* Takes the mark's reference. A lost wake-up shows as a wait that takes all of its time. */
+static bool finish(gev_mark *mark) {
+    if (!made(mark)) return false;
+    int64_t start = gev_now();
+    int status = gev_marks_wait(&mark, 1, PATIENCE, start & 1024, NULL);
+    REQUIRE(status != GEV_PENDING && gev_now() - start < PATIENCE);
+    if (status == GEV_FAILED) {
+        gev_failure *failure = gev_mark_failure(mark);
+        REQUIRE(*gev_failure_message(failure));
+        gev_failure_see(failure);
+        gev_release(failure);
+    }
+    gev_release(mark);
+    return ok(status);
+}
+
+static bool follow(gev_stream *later, gev_stream *earlier) {
+    gev_mark *mark = gev_stream_record(earlier, 0);
+    bool ordered = made(mark) && ok(gev_stream_wait(later, mark));
+    gev_release(mark);
+    return ordered;
+}
+
+static void produce(void *box) { *(int *)box = 1; }
+
+static void consume(void *box) {
+    REQUIRE(*(int *)box == 1);
+    free(box);
+}
+
+/* Plain memory, ordered by nothing but waits that pass through `middle`. */
+static void hand_over(gev_stream *middle, uint64_t *seed) {
+    gev_stream *first = stream_in(2 * pick(seed, SLOTS / 2));
+    gev_stream *last = stream_in(2 * pick(seed, SLOTS / 2));
+    static int unchecked; /* When a call may fail, the box could not be freed. */
+    int *box = errors_expected ? &unchecked : malloc(sizeof *box);
+    if (!errors_expected) *box = 0;
+    if (first && last &&
+        (errors_expected || ok(gev_cpu_submit_native(first, (uintptr_t)produce, (uintptr_t)box))) &&
+        follow(middle, first) && follow(last, middle) && !errors_expected)
+        ok(gev_cpu_submit_native(last, (uintptr_t)consume, (uintptr_t)box));
+    gev_release(first);
+    gev_release(last);
+}
+
+static void hold(gev_stream *stream, gev_event *event, uint64_t *seed) {
+    bool brief = pick(seed, 4) == 0;
+    /* The watchdog also frees this thread if the driver's queue fills behind the gate. */
+    gev_hold *held = gev_stream_hold(stream, brief ? pick(seed, 200000) : 1000 * MILLISECOND);
+    if (!made(held)) return;
+    gev_mark *mark = gev_stream_record(stream, 0);
+    int status = made(mark) ? gev_marks_wait(&mark, 1, pick(seed, 20000), true, NULL) : GEV_PENDING;
+    ok(gev_event_record(event, stream));
+    if (pick(seed, 8)) {
+        bool expired = gev_hold_open(held) == GEV_FAILED;
+        REQUIRE(status == GEV_PENDING || expired || errors_expected);
+    }
+    gev_release(held);
+    gev_release(mark);
+}
+
+static void wait_for_either(gev_stream *stream, gev_event *event, uint64_t *seed) {
+    gev_mark *marks[] = {gev_stream_record(stream, 0), gev_event_mark(event)};
+    size_t first;
+    if (made(marks[0]) && made(marks[1])) {
+        int status = gev_marks_wait(marks, 2, pick(seed, 300000), false, &first);
+        if (ok(status) && status != GEV_PENDING) REQUIRE(gev_mark_query(marks[first]) == status);
+    }
+    gev_release(marks[0]);
+    gev_release(marks[1]);
+}
+
+static void subscribe(gev_event *event, uint64_t *seed) {
+    gev_mark *mark = gev_event_mark(event);
+    gev_subscription *subscription = made(mark) ? gev_mark_subscribe(mark, 1) : NULL;
+    made(subscription);
+    if (mark && pick(seed, 4) == 0)
+        finish(mark);
+    else
+        gev_release(mark);
+    gev_release(subscription);
+}
+
+static void time_pair(gev_stream *stream) {
+    gev_mark *start = gev_stream_record(stream, GEV_TIMING);
+    gev_mark *end = gev_stream_record(stream, GEV_TIMING);
+    double elapsed = 0;
+    if (made(start) && made(end) && ok(gev_marks_wait(&end, 1, PATIENCE, true, NULL)))
+        ok(gev_mark_elapsed(start, end, &elapsed));
+    REQUIRE(elapsed >= 0);
+    gev_release(start);
+    gev_release(end);
+}
+
+static void cross_cell(gev_stream *stream, gev_driver *driver) {
+    static _Atomic unsigned count;
+    char name[33];
+    snprintf(name, sizeof name, "%032x", count++);
+    gev_event *ours = gev_event_new(driver, 0), *theirs = gev_event_new(driver, 0);
+    if (made(ours) && made(theirs) && ok(gev_event_share(ours, cell_directory, name, true, -1)) &&
+        ok(gev_event_share(theirs, cell_directory, name, false, -1)) &&
+        ok(gev_stream_sleep(stream, 50000)) && ok(gev_event_record(ours, stream)) &&
+        ok(gev_event_wait(theirs, stream)))
+        finish(gev_event_mark(theirs));
+    gev_release(ours);
+    gev_release(theirs);
+}
+
+static void operate_on(gev_stream *stream, gev_event *event, unsigned slot, uint64_t *seed) {
+    unsigned choice = pick(seed, 100);
+    if (choice < 25) {
+        ok(gev_event_record(event, stream));
+    } else if (choice < 40) {
+        gev_stream *waiter = stream_in(pick(seed, SLOTS));
+        if (waiter) ok(gev_event_wait(event, waiter));
+        gev_release(waiter);
+    } else if (choice < 52) {
+        ok(gev_event_query(event));
+    } else if (choice < 58) {
+        finish(gev_event_mark(event));
+    } else if (choice < 62) {
+        finish(gev_stream_tail(stream));
+    } else if (choice < 68) {
+        hand_over(stream, seed);
+    } else if (choice < 73) {
+        hold(stream, event, seed);
+    } else if (choice < 77) {
+        wait_for_either(stream, event, seed);
+    } else if (choice < 82) {
+        subscribe(event, seed);
+    } else if (choice < 88) {
+        if (slot % 2 == 0) ok(gev_cpu_submit(stream, 1 + pick(seed, 8)));
+    } else if (choice < 90) {
+        time_pair(stream);
+    } else if (choice < 92) {
+        ok(gev_stream_sleep(stream, pick(seed, 30000)));
+    } else if (choice < 94) {
+        ok(gev_stream_query(stream));
+    } else if (choice < 98) {
+        put(&events[slot], NULL);
+    } else if (choice < 99) {
+        put(&streams[slot], NULL);
+    } else if (pick(seed, 2)) {
+        finish(gev_device_tail(drivers[slot % 2], 0));
+    } else {
+        cross_cell(stream, drivers[slot % 2]);
+    }
+}
+
+void operate(uint64_t *seed) {
+    unsigned slot = pick(seed, SLOTS);
+    gev_stream *stream = stream_in(slot);
+    gev_event *event = event_in((slot + 2 * pick(seed, SLOTS / 2)) % SLOTS);
+    if (stream && event) operate_on(stream, event, slot, seed);
+    gev_release(stream);
+    gev_release(event);
+}
+
+void run_tasks(void) {
+    for (uint64_t token; (token = gev_cpu_next());)
+        if (token == 1) gev_release(gev_cpu_fail("a task failed on purpose"));
+}
+
+void run_notifier(void) {
+    gev_notice notice;
+    while (gev_notice_take(&notice, true) == GEV_OK) REQUIRE(notice.kind);
+}

@@ -246,6 +246,7 @@ void gev_gate_open(gev_gate *gate, void *after);
 
 /* Locked. The mark that the first undecided wait ahead of `mark` is for: borrowed, or NULL. */
 gev_mark *gev_mark_blocker(gev_mark *mark);
+int gev_mark_may_fail(gev_mark *mark);
 
 /* event.c */
 

@@ -68,6 +68,13 @@ static bool may_fail(gev_mark *mark) {
            gev_lane_failure(mark->lane, mark->ticket);
 }
 
+int gev_mark_may_fail(gev_mark *mark) {
+    gev_lock();
+    bool answer = mark && may_fail(mark);
+    gev_unlock();
+    return answer;
+}
+
 int gev_stream_wait(gev_stream *stream, gev_mark *mark) {
     if (!stream || !mark) return gev_fail_null();
     int status = gev_driver_usable(mark->driver);

@@ -148,6 +148,7 @@ const gev_core gev_core_table = {
     .stream_record = gev_stream_record,
     .mark_new = mark_new,
     .mark_query = gev_mark_query,
+    .mark_may_fail = gev_mark_may_fail,
     .event_mark = gev_event_mark,
     .event_flags = gev_event_flags,
     .event_assign = gev_event_assign,

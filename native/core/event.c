@@ -129,7 +129,7 @@ int gev_event_record(gev_event *event, gev_stream *stream) {
 }
 
 /* Leaves `*mark` NULL if there is nothing to wait for. */
-static int latest(gev_event *event, gev_mark **mark) {
+static int latest(gev_event *event, bool keep, gev_mark **mark) {
     *mark = NULL;
     int status = gev_driver_usable(gev_event_driver(event));
     if (status) return status;
@@ -139,7 +139,7 @@ static int latest(gev_event *event, gev_mark **mark) {
     const gev_proxy *proxy = event->proxy;
     if (!proxy) return GEV_OK;
     status = gev_driver_enter(event->driver);
-    if (!status) status = proxy->latest(event->state, mark);
+    if (!status) status = proxy->latest(event->state, keep, mark);
     if (status) {
         gev_release(*mark);
         *mark = NULL;
@@ -147,27 +147,30 @@ static int latest(gev_event *event, gev_mark **mark) {
     return status;
 }
 
-gev_mark *gev_event_mark(gev_event *event) {
+static gev_mark *latest_or_done(gev_event *event, bool keep) {
     gev_mark *mark;
-    if (latest(event, &mark)) return NULL;
+    if (latest(event, keep, &mark)) return NULL;
     return mark ? mark : gev_mark_done(event->driver, -1);
 }
 
+gev_mark *gev_event_mark(gev_event *event) { return latest_or_done(event, true); }
+
 int gev_event_query(gev_event *event) {
     gev_mark *mark;
-    int status = latest(event, &mark);
+    int status = latest(event, false, &mark);
     if (mark) status = gev_mark_query(mark);
     gev_release(mark);
     return status;
 }
 
 int gev_event_wait(gev_event *event, gev_stream *stream) {
+    if (!event || !stream) return gev_fail_null();
     gev_mark *mark;
-    int status = latest(event, &mark);
+    int status = latest(event, stream->driver != event->driver, &mark);
     if (mark)
         status = gev_stream_wait(stream, mark);
     else if (!status)
-        status = gev_driver_usable(stream ? stream->driver : NULL);
+        status = gev_driver_usable(stream->driver);
     gev_release(mark);
     return status;
 }
@@ -176,8 +179,8 @@ int gev_event_elapsed(gev_event *start, gev_event *end, double *elapsed_ms) {
     if (!start || !end) return gev_fail_null();
     if (!(start->flags & end->flags & GEV_TIMING))
         return gev_fail(GEV_E_TIMING, "both events must be created with enable_timing=True");
-    gev_mark *from = gev_event_mark(start);
-    gev_mark *to = from ? gev_event_mark(end) : NULL;
+    gev_mark *from = latest_or_done(start, false);
+    gev_mark *to = from ? latest_or_done(end, false) : NULL;
     int status = to ? gev_mark_elapsed(from, to, elapsed_ms) : gev_error_status();
     gev_release(from);
     gev_release(to);

@@ -192,7 +192,8 @@ static int mark_of_theirs(gev_cell *cell, uint64_t word, uint32_t flags, gev_mar
     return gev_error_status();
 }
 
-static int latest(void *state, gev_mark **mark) {
+static int latest(void *state, int keep, gev_mark **mark) {
+    (void)keep;
     shared_event *event = state;
     int status = gev_cell_join(event->cell);
     if (status) return status;

@@ -190,8 +190,9 @@ int gev_mark_query(gev_mark *mark) {
     int status = mark ? gev_driver_usable(mark->driver) : gev_fail_null();
     if (status) return status;
     if (mark->state == GEV_CAPTURED)
-        return gev_fail(GEV_E_STATE, "the event was recorded inside a graph capture, so it marks "
-                                     "no time: create it with external=True to follow replays");
+        return gev_fail(GEV_E_STATE,
+                        "the stream was capturing a graph, so this marks no time: ask after the "
+                        "capture, or create the event with external=True to follow replays");
     if (mark->state == GEV_PENDING && mark->driver->table.query) {
         gev_mark_poll(mark);
         poll_blockers(mark);

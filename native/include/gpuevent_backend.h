@@ -64,8 +64,9 @@ typedef struct gev_backend {
 typedef struct gev_proxy {
     int (*record)(void *state, gev_stream *stream, uint32_t flags, gev_mark **mark);
     /* Arrives with a reference to the mark last recorded here, or NULL. To answer with another,
-     * release that one. NULL means that there is nothing to wait for. */
-    int (*latest)(void *state, gev_mark **mark);
+     * release that one. NULL means that there is nothing to wait for. Without `keep` the mark is
+     * used at once and by this backend alone, so it need not outlast the next recording. */
+    int (*latest)(void *state, int keep, gev_mark **mark);
     void (*destroy)(void *state); /* On the backend's poller. */
 } gev_proxy;
 
@@ -104,6 +105,8 @@ typedef struct gev_core {
     /* A pending mark that is on no stream, and that owns `event` unless this fails. */
     gev_mark *(*mark_new)(const gev_backend *backend, int device, uint32_t flags, void *event);
     int (*mark_query)(gev_mark *mark);
+    /* Whether it has failed, or could through something that its own driver does not know of. */
+    int (*mark_may_fail)(gev_mark *mark);
 
     gev_mark *(*event_mark)(gev_event *event);
     uint32_t (*event_flags)(gev_event *event);

@@ -120,17 +120,18 @@ def locate(device: DeviceLike, only: Backend | None = None) -> tuple[Backend, in
     return backend, current_index(backend) if index is None else index
 
 
-def _tell_frameworks(backend: Backend, index: int, stream: Stream | None) -> list[Undo]:
+def _tell_frameworks(
+    backend: Backend, index: int, stream: Stream | None, block: bool
+) -> list[Undo]:
     undo: list[Undo] = []
     try:
         for framework in backend.frameworks:
             if not framework.active():
                 continue
             if stream is None:
-                undo.append(functools.partial(framework.set_device, framework.current_device()))
-                framework.set_device(index)
+                undo.append(framework.set_device(index))
             else:
-                undo.append(framework.set_stream(stream))
+                undo.append(framework.set_stream(stream, block))
     except BaseException:
         _run(undo)
         raise
@@ -145,7 +146,7 @@ def _run(undo: Sequence[Undo]) -> None:
 def select(backend: Backend, index: int, stream: Stream | None, owner: object = None) -> None:
     """Make a device current, and a stream if given: for good, or until `leave(owner)`."""
     before = _get()
-    undo = _tell_frameworks(backend, index, stream) if backend.frameworks else ()
+    undo = _tell_frameworks(backend, index, stream, owner is not None) if backend.frameworks else ()
     streams = before.streams if stream is None else {**before.streams, stream._state.key: stream}
     block = before.block if owner is None else _Block(owner, before, undo)
     _current.set(Current(backend, {**before.indices, backend: index}, streams, block))

@@ -17,7 +17,6 @@ from gpuevent._stream_state import StreamState
 from gpuevent._subclassing import SetByInit, bind
 from gpuevent._waiting import Waitable
 from gpuevent.backend import Backend
-from gpuevent.errors import UnavailableError
 
 if TYPE_CHECKING:
     from gpuevent._event import Event
@@ -198,7 +197,7 @@ class Stream(Waitable):
 
     def to_torch(self) -> Any:
         """The same stream as a PyTorch stream."""
-        raise UnavailableError(f"PyTorch cannot be given a stream on {self.device.type}")
+        return self._backend._to_torch(self)
 
     def __enter__(self: S) -> S:
         _current.select(self._backend, self._state.index, self, owner=self)

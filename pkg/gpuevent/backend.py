@@ -37,13 +37,15 @@ class Framework(Protocol):
 
     def current_device(self) -> int: ...
 
-    def set_device(self, index: int) -> None: ...
+    def set_device(self, index: int) -> Callable[[], None]:
+        """Make the device current, and return what undoes that."""
 
     def current_stream(self, index: int | None) -> Stream:
         """Its current stream on that device, or on its current device."""
 
-    def set_stream(self, stream: Stream) -> Callable[[], None]:
-        """Make the stream and its device current, and return what undoes both."""
+    def set_stream(self, stream: Stream, block: bool) -> Callable[[], None]:
+        """Make the stream and its device current, and return what undoes both. That is called
+        later if this is for a `with` block."""
 
 
 class Backend:
@@ -162,6 +164,9 @@ class Backend:
     def probes(self, index: int) -> Iterable[tuple[str, Callable[[], str]]]:
         """Questions for `gpuevent selftest`. Each function returns its finding, or raises."""
         return ()
+
+    def _to_torch(self, stream: Stream) -> Any:
+        raise UnavailableError(f"PyTorch cannot be given a stream on {self.name}")
 
     def _share_event(self, event: Event, payload: bytes | None, index: int | None) -> None:
         """Make `event` an interprocess one: a new one, or the one that `payload` was made from."""

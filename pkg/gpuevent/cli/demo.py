@@ -1,0 +1,148 @@
+"""Run a NumPy pipeline on two cpu streams, check it against a serial run, and show its timings."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import gpuevent as ge
+
+_COLUMNS = 64
+_STAGES = ("prepare", "compute")
+
+
+@dataclass
+class Interval:
+    stage: str
+    batch: int
+    start_ms: float
+    end_ms: float
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--batches", type=_positive, default=8, help="default: %(default)s")
+    parser.add_argument(
+        "--signals", type=_positive, default=256, help="in each batch; default: %(default)s"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+class Work:
+    """Finds the power spectrum of noisy signals. Each stage is NumPy on one core, without the GIL.
+
+    There are two buffers, so that one can be filled while the other is read.
+    """
+
+    def __init__(self, signals: int) -> None:
+        import numpy
+
+        self.np = numpy
+        self.buffers = numpy.zeros((2, signals, 4096))
+        self.window = numpy.hanning(4096)
+
+    def prepare(self, batch: int) -> None:
+        buffer = self.buffers[batch % 2]
+        self.np.random.default_rng(batch).standard_normal(out=buffer)
+        buffer *= self.window
+
+    def compute(self, batch: int) -> Any:
+        spectrum = self.np.fft.rfft(self.buffers[batch % 2])
+        return self.np.log1p(self.np.abs(spectrum) ** 2).mean(axis=0)
+
+
+def _run_serially(work: Work, batches: int) -> list[Any]:
+    results = []
+    for batch in range(batches):
+        work.prepare(batch)
+        results.append(work.compute(batch))
+    return results
+
+
+def _run_pipeline(work: Work, batches: int) -> tuple[list[Any], list[Interval], float]:
+    """The results, when each stage ran, and the host's time to queue it all."""
+    preparer, computer = ge.cpu.Stream(), ge.cpu.Stream()
+    pairs: dict[tuple[str, int], tuple[ge.Event, ge.Event]] = {}
+
+    def queue(stream: ge.cpu.Stream, stage: str, batch: int) -> Any:
+        start = stream.record_event(ge.cpu.Event(enable_timing=True))
+        future = stream.submit(getattr(work, stage), batch)
+        pairs[stage, batch] = start, stream.record_event(ge.cpu.Event(enable_timing=True))
+        return future
+
+    futures = []
+    with preparer.hold(timeout=None):  # So that queueing and running are timed apart.
+        began = time.perf_counter()
+        for batch in range(batches):
+            if batch >= 2:
+                preparer.wait_event(pairs["compute", batch - 2][1])  # Its buffer is free again.
+            queue(preparer, "prepare", batch)
+            computer.wait_event(pairs["prepare", batch][1])
+            futures.append(queue(computer, "compute", batch))
+        launch_ms = (time.perf_counter() - began) * 1e3
+    computer.synchronize()
+
+    origin = pairs["prepare", 0][0]
+    intervals = [
+        Interval(stage, batch, origin.elapsed_time(start), origin.elapsed_time(end))
+        for (stage, batch), (start, end) in pairs.items()
+    ]
+    return [future.result() for future in futures], intervals, launch_ms
+
+
+def _timeline(intervals: list[Interval], total_ms: float) -> list[str]:
+    rows = {stage: ["."] * _COLUMNS for stage in _STAGES}
+    for each in intervals:
+        first, last = (round(ms / total_ms * _COLUMNS) for ms in (each.start_ms, each.end_ms))
+        rows[each.stage][first:last] = str(each.batch % 10) * (last - first)
+    lines = [f"  {stage}  |{''.join(row)}|" for stage, row in rows.items()]
+    return [*lines, f"{'0':>12}{f'{total_ms:.0f} ms':>{_COLUMNS + 1}}"]
+
+
+def run(args: argparse.Namespace) -> int:
+    work = Work(args.signals)
+    _run_serially(work, 2)  # Touches the buffers, and plans the transform.
+    began = time.perf_counter()
+    expected = _run_serially(work, args.batches)
+    serial_ms = (time.perf_counter() - began) * 1e3
+
+    results, intervals, launch_ms = _run_pipeline(work, args.batches)
+    if not work.np.array_equal(results, expected):
+        raise ge.Error("the pipeline's result differs from the serial run's")
+    pipeline_ms = max(each.end_ms for each in intervals)
+    device_ms = {
+        stage: sum(each.end_ms - each.start_ms for each in intervals if each.stage == stage)
+        for stage in _STAGES
+    }
+    overlap_ms = sum(device_ms.values()) - pipeline_ms
+    if args.json:
+        figures = {
+            "device_ms": device_ms,
+            "launch_ms": launch_ms,
+            "pipeline_ms": pipeline_ms,
+            "serial_ms": serial_ms,
+            "overlap_ms": overlap_ms,
+            "intervals": [asdict(each) for each in intervals],
+        }
+        print(json.dumps(figures, indent=2))
+        return 0
+
+    print(
+        f"Power spectra of {args.batches} batches of {args.signals} signals, on two cpu streams\n"
+    )
+    print(*_timeline(intervals, pipeline_ms), "", sep="\n")
+    for stage, ms in device_ms.items():
+        print(f"  {stage + ', device time':<24}{ms:8.2f} ms  ({ms / args.batches:.2f} ms a batch)")
+    print(f"  {'launch, host time':<24}{launch_ms:8.2f} ms")
+    print(f"  {'pipeline':<24}{pipeline_ms:8.2f} ms  (the stages overlap by {overlap_ms:.2f} ms)")
+    print(f"  {'serial run':<24}{serial_ms:8.2f} ms  ({serial_ms / pipeline_ms:.2f}x the pipeline)")
+    print("\nThe result equals the serial run's.")
+    return 0

@@ -227,10 +227,27 @@ struct gev_stream {
     bool dropped; /* No handle is left. */
     gev_mark *probe;
     gev_waiter drained;
+    _Atomic uint64_t number; /* What the language above calls it. */
+    uint64_t observed_in;    /* These two are the observer's. */
+    void *observed_as;
 };
 
 void gev_stream_unuse(gev_stream *stream); /* Locked. */
 int gev_stream_enter(gev_stream *stream);
+
+/* observer.c: while there is an observer, it is called in place of these three. */
+
+typedef struct gev_observer {
+    gev_mark *(*record)(gev_stream *stream, uint32_t flags);
+    int (*wait)(gev_stream *stream, gev_mark *mark);
+    int (*sleep)(gev_stream *stream, int64_t duration);
+} gev_observer;
+
+extern _Atomic(const gev_observer *) gev_the_observer;
+
+gev_mark *gev_queue_record(gev_stream *stream, uint32_t flags);
+int gev_queue_wait(gev_stream *stream, gev_mark *mark);
+int gev_queue_sleep(gev_stream *stream, int64_t duration);
 
 /* gate.c */
 

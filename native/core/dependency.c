@@ -68,7 +68,7 @@ static bool may_fail(gev_mark *mark) {
            gev_lane_failure(mark->lane, mark->ticket);
 }
 
-int gev_stream_wait(gev_stream *stream, gev_mark *mark) {
+int gev_queue_wait(gev_stream *stream, gev_mark *mark) {
     if (!stream || !mark) return gev_fail_null();
     int status = gev_driver_usable(mark->driver);
     if (!status) status = gev_driver_usable(stream->driver);

@@ -127,7 +127,7 @@ static int sleep_behind_gate(gev_stream *stream, int64_t duration) {
     return status;
 }
 
-int gev_stream_sleep(gev_stream *stream, int64_t duration) {
+int gev_queue_sleep(gev_stream *stream, int64_t duration) {
     int status = gev_stream_enter(stream);
     if (status) return status;
     if (duration < 0) return gev_fail(GEV_E_VALUE, "a sleep cannot be negative");

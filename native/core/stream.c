@@ -80,6 +80,10 @@ int gev_stream_describe(gev_stream *stream, gev_stream_info *info) {
     return GEV_OK;
 }
 
+void gev_stream_set_number(gev_stream *stream, uint64_t number) {
+    if (stream) stream->number = number;
+}
+
 int gev_stream_capturing(gev_stream *stream) {
     int status = gev_driver_usable(stream ? stream->driver : NULL);
     if (status || !stream->driver->table.capturing) return status;
@@ -97,7 +101,7 @@ static gev_mark *new_mark(gev_stream *stream, uint32_t flags) {
     return mark;
 }
 
-gev_mark *gev_stream_record(gev_stream *stream, uint32_t flags) {
+gev_mark *gev_queue_record(gev_stream *stream, uint32_t flags) {
     if (gev_stream_enter(stream)) return NULL;
     gev_sweep(stream->driver);
     gev_mark *mark = new_mark(stream, flags);

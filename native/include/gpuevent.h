@@ -77,6 +77,7 @@ typedef struct gev_stream_info {
 GEV_EXPORT gev_stream *gev_stream_open(gev_driver *driver, int device, int kind, int priority,
                                        uintptr_t handle);
 GEV_EXPORT int gev_stream_describe(gev_stream *stream, gev_stream_info *info);
+GEV_EXPORT void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
 GEV_EXPORT gev_mark *gev_stream_record(gev_stream *stream, uint32_t flags);
 /* A mark for the work queued so far, without a timestamp. Queues nothing on an idle stream. */
 GEV_EXPORT gev_mark *gev_stream_tail(gev_stream *stream);

@@ -30,6 +30,7 @@ class StreamState:
         self.key = str(self.device)
         self.address: int = self.info.handle
         self.id = 0 if kind == lib.GEV_STREAM_DEFAULT else next(_ids)
+        lib.gev_stream_set_number(self.handle, self.id)
         self.triple = (self.id, index, backend.device_type)
         self.owner: object = None  # The other library's object, for a stream that is not ours.
         self.failed: dict[int, Any] = {}  # Futures of failed tasks that nobody has seen yet.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from gpuevent import _notifier
+from gpuevent import _notifier, _observer
 from gpuevent._arguments import NEVER, timeout_ns
 from gpuevent._failures import check_mark
 from gpuevent._native import NULL, PENDING, Handle, check, ffi, lib
@@ -25,8 +25,10 @@ def deadline_of(timeout: float | None) -> int:
     return deadline
 
 
-def wait_for_one(marks: list[Handle], deadline: int) -> tuple[int, int]:
+def wait_for_one(marks: list[Handle], deadline: int, observed: bool = True) -> tuple[int, int]:
     """Wait until a mark is complete. Returns its index and status; PENDING if time ran out."""
+    if (observer := _observer.active) and observed:
+        return observer.wait(marks, deadline)
     several = len(marks) > 1
     array, first = (
         (ffi.new("gev_mark *[]", marks), ffi.new("size_t *")) if several else (marks, NULL)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import ParamSpec, TypeVar
 
-from gpuevent import _event, _stream
+from gpuevent import _event, _observer, _stream
 from gpuevent._arguments import address as _address
 from gpuevent._functions import Functions
 from gpuevent._native import Handle, check, lib
@@ -50,6 +50,9 @@ class Stream(_stream.Stream, backend=_backend):
 
         If it raises, later work still runs, and events behind it fail until that has been seen.
         """
+        if observer := _observer.active:
+            with observer.work(self, fn) as observed:
+                return _tasks.submit(self, observed, args, kwargs)
         return _tasks.submit(self, fn, args, kwargs)
 
     def submit_native(self, address: int, arg: int = 0) -> None:
@@ -58,7 +61,11 @@ class Stream(_stream.Stream, backend=_backend):
         Keep the function, and whatever `arg` points to, alive until it has run.
         """
         function, argument = _address(address, "address"), _address(arg, "arg")
-        check(lib.gev_cpu_submit_native(self._handle, function, argument))
+        if observer := _observer.active:
+            with observer.work(self, function):
+                check(lib.gev_cpu_submit_native(self._handle, function, argument))
+        else:
+            check(lib.gev_cpu_submit_native(self._handle, function, argument))
 
 
 _functions = Functions[Stream](_backend)

@@ -143,6 +143,7 @@ class Stream(Waitable):
     @property
     def native_handle(self) -> int:
         """The address of the vendor's stream or queue."""
+        self._backend._reveal_stream(self)
         return self._state.address
 
     def is_capturing(self) -> bool:

@@ -168,6 +168,9 @@ class Backend:
     def _to_torch(self, stream: Stream) -> Any:
         raise UnavailableError(f"PyTorch cannot be given a stream on {self.name}")
 
+    def _reveal_stream(self, stream: Stream) -> None:
+        """Called before a user is given the stream's address."""
+
     def _share_event(self, event: Event, payload: bytes | None, index: int | None) -> None:
         """Make `event` an interprocess one: a new one, or the one that `payload` was made from."""
         from gpuevent import _interprocess

@@ -1,28 +1,32 @@
-"""The XPU devices."""
+"""Intel GPUs, with the names of `torch.xpu`. Needs `python -m gpuevent.xpu build`, once."""
 
 from __future__ import annotations
 
-from gpuevent import _event, _stream
 from gpuevent._functions import Functions
-from gpuevent.backend import Backend
-from gpuevent.errors import UnavailableError
+from gpuevent.xpu._driver import backend as _backend
+from gpuevent.xpu._events import Event
+from gpuevent.xpu._streams import Stream
 
+__all__ = [
+    "Event",
+    "Stream",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_count",
+    "get_stream_from_external",
+    "is_available",
+    "is_current_stream_capturing",
+    "set_device",
+    "set_stream",
+    "stream",
+    "synchronize",
+    "unavailable_reason",
+]
 
-class _Backend(Backend):
-    def find_library(self) -> str:
-        raise UnavailableError("this release of gpuevent has no XPU backend")
-
-
-_backend = _Backend("xpu", device_type=12)
-
-
-class Event(_event.BackendEvent, backend=_backend):
-    """An event on a XPU device."""
-
-
-class Stream(_stream.Stream, backend=_backend):
-    """A stream on a XPU device."""
-
+for _class in (Event, Stream):
+    _class.__module__ = __name__  # Where pickles and tracebacks should look for them.
 
 _functions = Functions[Stream](_backend)
 is_available = _backend.is_available
@@ -36,3 +40,9 @@ synchronize = _functions.synchronize
 current_device = _functions.current_device
 device = _functions.device
 set_device = _functions.set_device
+get_stream_from_external = _functions.get_stream_from_external
+
+
+def is_current_stream_capturing() -> bool:
+    """Whether work queued now goes into a graph."""
+    return current_stream().is_capturing()

@@ -1,0 +1,61 @@
+/* Addresses of other libraries' SYCL objects, checked so that a wrong one is no crash.
+ *
+ * A SYCL object is one shared_ptr. The first word of its control block points to a table that
+ * differs for each type of object and for each copy of the runtime. */
+#include "xpu.hpp"
+
+#include <cstdio>
+#include <cstring>
+#include <fcntl.h>
+#include <unistd.h>
+
+namespace xpu {
+namespace {
+
+/* The word at `address`, or 0. Where a load would fault, the kernel just refuses the write. */
+uintptr_t peek(uintptr_t address) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC))
+        throw Error(GEV_E_SYSTEM, std::string("cannot make a pipe: ") + std::strerror(errno));
+    uintptr_t word = 0;
+    if (write(ends[1], reinterpret_cast<void *>(address), sizeof word) != sizeof word ||
+        read(ends[0], &word, sizeof word) != sizeof word)
+        word = 0;
+    close(ends[0]);
+    close(ends[1]);
+    return word;
+}
+
+uintptr_t type_at(uintptr_t address) { return peek(peek(address + sizeof(void *))); }
+
+template <typename Object> uintptr_t type_of(const Object &object) {
+    static_assert(sizeof object == sizeof(std::shared_ptr<void>));
+    return type_at(reinterpret_cast<uintptr_t>(&object));
+}
+
+void check_type(uintptr_t address, uintptr_t type, const char *name) {
+    if (type_at(address) == type) return;
+    char message[256];
+    std::snprintf(message, sizeof message,
+                  "%#zx is not the address of a %s of the SYCL runtime that gpuevent was built "
+                  "for: if its library brings another runtime, install one for both and run "
+                  "`python -m gpuevent.xpu build`",
+                  size_t(address), name);
+    throw Error(GEV_E_VALUE, message);
+}
+
+} // namespace
+
+const sycl::queue &queue_at(uintptr_t address) {
+    static const uintptr_t type = type_of(sycl::queue(device_at(0).context, device_at(0).sycl));
+    check_type(address, type, "sycl::queue");
+    return *reinterpret_cast<const sycl::queue *>(address);
+}
+
+const sycl::event &event_at(uintptr_t address) {
+    static const uintptr_t type = type_of(sycl::event());
+    check_type(address, type, "sycl::event");
+    return *reinterpret_cast<const sycl::event *>(address);
+}
+
+} // namespace xpu

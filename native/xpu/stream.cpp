@@ -1,0 +1,147 @@
+/* Streams: in-order SYCL queues, ours or another library's, and their asynchronous errors. */
+#include "xpu.hpp"
+
+#include <algorithm>
+
+namespace xpu {
+namespace {
+
+namespace priorities = sycl::ext::oneapi::property::queue;
+
+enum { HIGH = -1, NORMAL = 0, LOW = 1 }; /* PyTorch's numbers. */
+
+int priority_of(const sycl::queue &queue) {
+    if (queue.has_property<priorities::priority_high>()) return HIGH;
+    return queue.has_property<priorities::priority_low>() ? LOW : NORMAL;
+}
+
+template <typename... More> sycl::property_list in_order(int priority, More... more) {
+    const sycl::property::queue::in_order ordered;
+    if (priority == HIGH) return {ordered, priorities::priority_high(), more...};
+    if (priority == LOW) return {ordered, priorities::priority_low(), more...};
+    return {ordered, priorities::priority_normal(), more...};
+}
+
+std::shared_ptr<Queue> take_spare(Device &device, int priority) {
+    std::lock_guard lock(device.mutex);
+    auto &spare = device.spare_queues;
+    auto found = std::find_if(spare.begin(), spare.end(),
+                              [&](const auto &queue) { return queue->priority == priority; });
+    if (found == spare.end()) return nullptr;
+    std::shared_ptr<Queue> queue = std::move(*found);
+    spare.erase(found);
+    return queue;
+}
+
+std::shared_ptr<Queue> new_queue(Device &device, int priority) {
+    if (auto spare = take_spare(device, priority)) return spare;
+    auto errors = std::make_shared<Errors>();
+    /* Without a handler, an asynchronous error ends the process. */
+    auto handler = [errors](sycl::exception_list list) {
+        for (const std::exception_ptr &thrown : list) errors->add(describe(thrown));
+    };
+    /* Profiling slows every command, so it is on only where a tag needs it. */
+    sycl::queue queue(device.context, device.sycl, handler,
+                      device.has_tags
+                          ? in_order(priority)
+                          : in_order(priority, sycl::property::queue::enable_profiling()));
+    return std::make_shared<Queue>(device, queue, errors);
+}
+
+std::shared_ptr<Queue> foreign_queue(int device, uintptr_t address) {
+    const sycl::queue &queue = queue_at(address);
+    if (int actual = index_of(queue.get_device()); actual != device)
+        throw Error(GEV_E_VALUE, "the SYCL queue is on xpu:" + std::to_string(actual) +
+                                     ", not on xpu:" + std::to_string(device));
+    if (!queue.is_in_order())
+        throw Error(GEV_E_VALUE, "the SYCL queue is out of order, and a stream runs in order: "
+                                 "create it with the in_order property");
+    return std::make_shared<Queue>(device_at(device), queue, std::make_shared<Errors>());
+}
+
+} // namespace
+
+void Errors::add(const std::string &text) {
+    std::lock_guard lock(mutex);
+    if (!fresh)
+        message = "asynchronous SYCL error: " + text; /* Later ones tend to follow from it. */
+    fresh = true;
+}
+
+void Errors::throw_for(uint64_t recording) {
+    if (!fresh && recording > failed_through) return;
+    std::lock_guard lock(mutex);
+    /* A recording that an older error has failed already would not pass the new one on. */
+    if (fresh && recording > failed_through) {
+        failed_through = recording;
+        fresh = false;
+    }
+    if (recording <= failed_through) throw Error(GEV_E_DEVICE, message);
+}
+
+Queue::Queue(Device &device, const sycl::queue &queue, std::shared_ptr<Errors> errors)
+    : device(device), sycl(queue), context(queue.get_context()), errors(std::move(errors)),
+      priority(priority_of(queue)),
+      can_time(device.has_tags || queue.has_property<sycl::property::queue::enable_profiling>()) {}
+
+/* The runtime may hand over the errors of all queues at once. One thread at a time, or a second
+ * would find nothing and report success while the first is still on its way to our handler. */
+void Queue::collect_errors() {
+    static auto *const collecting = new std::recursive_mutex;
+    std::lock_guard lock(*collecting);
+    try {
+        sycl.throw_asynchronous();
+    } catch (...) { /* Another library's handler has thrown it on, as PyTorch's does. */
+        errors->add(describe(std::current_exception()));
+    }
+}
+
+bool Queue::capturing() const {
+    return sycl.ext_oneapi_get_state() == sycl::ext::oneapi::experimental::queue_state::recording;
+}
+
+int stream_open(int device, int kind, gev_stream_info *info, void **stream) {
+    const bool foreign = kind == GEV_STREAM_FOREIGN;
+    std::shared_ptr<Queue> queue =
+        foreign ? foreign_queue(device, info->handle)
+                : new_queue(device_at(device), std::clamp<int>(info->priority, HIGH, LOW));
+    if (!foreign) info->handle = reinterpret_cast<uintptr_t>(&queue->sycl);
+    info->priority = queue->priority;
+    info->least_priority = LOW;
+    info->greatest_priority = HIGH;
+    *stream = new Stream{std::move(queue), foreign};
+    return GEV_OK;
+}
+
+int stream_close(void *stream) {
+    const std::unique_ptr<Stream> closing(static_cast<Stream *>(stream));
+    if (closing->foreign || !closing->queue->exposed) return GEV_OK;
+    Device &device = closing->queue->device;
+    std::lock_guard lock(device.mutex);
+    device.spare_queues.push_back(closing->queue);
+    return GEV_OK;
+}
+
+int stream_query(void *stream) {
+    Queue &queue = queue_of(stream);
+    if (queue.capturing()) return GEV_DECLINED;
+    if (!queue.sycl.ext_oneapi_empty()) {
+        queue.sycl.ext_oneapi_prod(); /* Or a polling loop may wait for work that is never sent. */
+        return GEV_PENDING;
+    }
+    queue.collect_errors();
+    return queue.errors->unclaimed() ? GEV_DECLINED : GEV_OK; /* Only a mark can carry one. */
+}
+
+int stream_expose(gev_stream *stream) {
+    void *native;
+    int status = core->stream_native(&table, stream, &native);
+    if (!status) queue_of(native).exposed = true;
+    return status;
+}
+
+int capturing(void *stream) { return queue_of(stream).capturing() ? GEV_CAPTURED : GEV_OK; }
+
+int queue_device(uintptr_t queue) { return index_of(queue_at(queue).get_device()); }
+
+} // namespace xpu

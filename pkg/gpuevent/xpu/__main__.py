@@ -1,0 +1,46 @@
+"""Build gpuevent's xpu backend against the SYCL runtime that is installed."""
+
+from __future__ import annotations
+
+import sys
+
+from gpuevent import xpu
+from gpuevent.cli import _Parser, printable
+from gpuevent.errors import UnavailableError
+from gpuevent.xpu import _build, _runtime
+
+
+def _ensure_built(force: bool) -> str:
+    runtime = _runtime.find()
+    try:
+        if not force:
+            return f"{_build.current_library(runtime)} is up to date"
+    except UnavailableError:
+        pass
+    print(printable(f"building for {runtime.release()}"), flush=True)
+    return f"built {_build.build(runtime)}"
+
+
+def main() -> int:
+    parser = _Parser(prog="python -m gpuevent.xpu", description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    build = commands.add_parser("build", help="compile the backend, unless it is up to date")
+    build.description = f"{__doc__} CXX, CXXFLAGS and LDFLAGS are honoured."
+    build.add_argument("--force", action="store_true", help="compile even if it is up to date")
+    try:
+        print(printable(_ensure_built(parser.parse_args().force)))
+    except (UnavailableError, OSError, ValueError) as error:
+        print(f"{parser.prog} build: {printable(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    # No device is no failure: an image is often built on another machine than it runs on.
+    for index in range(xpu.device_count()):
+        print(printable(f"xpu:{index} {xpu._backend.device_name(index)}"))
+    if not xpu.is_available():
+        print(printable(f"xpu is not available here: {xpu.unavailable_reason()}"))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,53 @@
+"""The example backend on PoCL, installed by pip into a folder of its own."""
+
+import hashlib
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import build_native
+import gpuevent as ge
+from gpuevent import _registry
+from tests.backends import _runtimes
+
+DEVICE = "opencl"
+EXAMPLE = build_native.ROOT / "examples" / "opencl_backend"
+SITE = build_native.BUILD / "opencl-site"
+
+
+def applies():
+    return sys.platform == "linux"
+
+
+def _install():
+    inputs = [EXAMPLE / "backend.c", EXAMPLE / "pyproject.toml", EXAMPLE / "setup.py"]
+    inputs += [*EXAMPLE.glob("gpuevent_opencl/*.py"), *sorted(Path(ge.get_include()).iterdir())]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + sys.version.encode())
+    stamp = SITE / digest.hexdigest()
+    if stamp.exists():
+        return
+    shutil.rmtree(SITE, ignore_errors=True)
+    with tempfile.TemporaryDirectory() as scratch:  # setuptools builds inside the source tree.
+        source = shutil.copytree(EXAMPLE, Path(scratch, "example"))
+        options = ["--quiet", "--no-build-isolation", "--no-deps", "--no-index", "--target", SITE]
+        command = [sys.executable, "-m", "pip", "install", *options, source]
+        subprocess.run(command, check=True, env={**os.environ, "CFLAGS": "-O2 -Werror"})
+    stamp.touch()
+
+
+def prepare():
+    if not Path("/usr/include/CL/cl.h").exists():
+        return "needs OpenCL's headers and loader (ocl-icd-opencl-dev)"
+    if obstacle := _runtimes.pocl():
+        return obstacle
+    _install()
+    os.environ["GPUEVENT_OPENCL_PLATFORM"] = _runtimes.POCL_PLATFORM
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SITE), os.getenv("PYTHONPATH")]))
+    sys.path.insert(0, str(SITE))
+    importlib.invalidate_caches()
+    _registry._plug_ins.cache_clear()  # Collecting the tests may have read the entry points.
+    return None

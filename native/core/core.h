@@ -170,6 +170,7 @@ gev_failure *gev_failure_or_fallback(gev_failure *failure);     /* For NULL, say
 void gev_lane_fail(gev_lane *lane, gev_failure *failure, uint64_t ticket);
 void gev_lane_take_over(gev_lane *lane, gev_failure *blank, gev_failure *from, uint64_t ticket);
 gev_failure *gev_lane_failure(gev_lane *lane, uint64_t ticket); /* Borrowed, or NULL. */
+void gev_lane_prune(gev_lane *lane);
 void gev_lane_report(gev_lane *lane);
 void gev_lane_clear(gev_lane *lane);
 

@@ -85,6 +85,14 @@ void gev_lane_take_over(gev_lane *lane, gev_failure *blank, gev_failure *from, u
     gev_lane_fail(lane, blank, ticket);
 }
 
+void gev_lane_prune(gev_lane *lane) {
+    while (!gev_list_empty(&lane->failures)) {
+        gev_failure *first = GEV_OWNER(lane->failures.next, gev_failure, link);
+        if (!spent(first)) return;
+        drop(first);
+    }
+}
+
 gev_failure *gev_lane_failure(gev_lane *lane, uint64_t ticket) {
     for (gev_link *at = lane->failures.next; at != &lane->failures;) {
         gev_failure *failure = GEV_OWNER(at, gev_failure, link);

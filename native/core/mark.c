@@ -33,6 +33,7 @@ static gev_lane *leave_lane(gev_mark *mark) {
     gev_unlink(&mark->link);
     if (mark->arrived) lane->held_back--;
     mark->lane = NULL;
+    gev_lane_prune(lane);
     return lane;
 }
 

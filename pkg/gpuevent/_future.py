@@ -36,11 +36,13 @@ class Future(concurrent.futures.Future[T]):
         return error
 
     def result(self, timeout: float | None = None) -> T:
-        self.exception(timeout)
-        try:
+        error = self.exception(timeout)
+        if error is None:
             return super().result()
+        try:
+            raise error
         finally:
-            del self  # The traceback would make a cycle.
+            del self, error  # The traceback would make a cycle.
 
     def fail(self, error: BaseException, failure: Handle) -> None:
         self.cause, self._failure = error, failure

@@ -1,0 +1,169 @@
+"""Ctrl-C, fork and exit, each in a process of its own."""
+
+import signal
+
+import pytest
+
+from tests.support import output_of, run_python
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "event.synchronize()",
+        "stream.synchronize()",
+        "ge.synchronize()",
+        "ge.wait_any([event])",
+        "event.future().result()",
+        "event.elapsed_time(event, wait=True)",
+    ],
+)
+def test_ctrl_c_ends_a_wait_and_the_event_still_completes(wait):
+    code = f"""
+        import os, signal, threading, gpuevent as ge
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        stream, event = ge.Stream(), ge.Event(enable_timing=True)
+        with stream.hold(timeout=None):
+            event.record(stream)
+            try:
+                threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+                {wait}
+            except KeyboardInterrupt:
+                print("interrupted")
+        event.synchronize()
+    """
+    assert output_of(code) == "interrupted"
+
+
+def test_no_ctrl_c_is_lost_in_a_finalizer():
+    output_of("""
+        import random, signal, gpuevent as ge
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        ge.Stream().record_event()
+        for _ in range(1000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-4))
+                while True:
+                    ge.Stream().record_event()
+            except KeyboardInterrupt:
+                pass
+    """)
+
+
+def test_exit_is_silent_and_finishes_queued_work():
+    code = """
+        import threading, time, gpuevent as ge
+        first, second, endless = ge.Stream(), ge.Stream(), ge.Stream()
+        forgotten = first.hold(timeout=None)
+        forgotten.__enter__()
+        first.submit(time.sleep, 0.05)
+        second.wait_stream(first)
+        second.submit(lambda: first.submit(print, "nested"))
+        endless.sleep(1000)
+        event = endless.record_event()
+        future = event.future()
+        threading.Thread(target=event.synchronize, daemon=True).start()
+    """
+    assert output_of(code) == "nested"
+
+
+def test_a_task_that_always_queues_another_does_not_prevent_exit():
+    result = run_python("""
+        import gpuevent as ge
+        def again():
+            ge.current_stream().submit(again)
+        again()
+    """)
+    assert result.returncode == 0 and "after interpreter shutdown" in result.stderr
+
+
+def test_a_failure_that_nobody_saw_is_logged_at_exit():
+    result = run_python("import gpuevent as ge; ge.current_stream().submit(int, 'unseen')")
+    assert result.returncode == 0 and result.stderr.count("'unseen'") == 1
+
+
+def test_after_ctrl_c_exit_does_not_wait_for_queued_work():
+    result = run_python("""
+        import time, gpuevent as ge
+        stream = ge.Stream()
+        stream.submit(time.sleep, 1000)
+        stream.submit(print, "ran")
+        raise KeyboardInterrupt
+    """)
+    assert (result.returncode, result.stdout) == (-signal.SIGINT, "")
+    assert result.stderr.endswith("KeyboardInterrupt\n")
+
+
+def test_objects_used_after_shutdown_work_or_explain():
+    code = """
+        import atexit
+
+        class Late:
+            def __del__(self):
+                self.event.record(self.stream)
+                print(self.event.query())
+
+        @atexit.register  # Runs after gpuevent's own handler.
+        def use():
+            late.stream.record_event().synchronize()
+            try:
+                late.stream.submit(print, "lost")
+            except RuntimeError as error:
+                print(error)
+
+        import gpuevent as ge
+        late = Late()
+        late.stream, late.event = ge.Stream(), ge.Event()
+        late.stream.submit(int)
+    """
+    assert output_of(code).splitlines() == ["cannot submit work after interpreter shutdown", "True"]
+
+
+def test_fork_fails_what_was_pending_and_the_rest_works():
+    code = """
+        import asyncio, os, warnings, gpuevent as ge
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        def fails(call):
+            try:
+                call()
+            except ge.DeviceError as error:
+                return "fork" in str(error)
+
+        busy, idle, default = ge.Stream(), ge.Stream(), ge.default_stream()
+        idle.submit(int).result()
+        finished = idle.record_event()
+        with busy.hold(), default.hold():
+            task = busy.submit(os.getpid)
+            event = busy.record_event()
+            future = event.future()
+            child = os.fork()
+        if not child:
+            assert all(map(fails, [event.synchronize, task.result, future.result, busy.query]))
+            assert finished.query()
+            for stream in busy, idle, default, ge.Stream():
+                with stream.hold():
+                    pid = stream.submit(os.getpid)
+                    waiter = stream.future()
+                assert (pid.result(), waiter.result()) == (os.getpid(), None)
+            print("child")
+        else:
+            assert os.waitpid(child, 0)[1] == 0
+            assert (task.result(), future.result()) == (os.getpid(), None)
+            print("parent")
+    """
+    assert output_of(code).split() == ["child", "parent"]
+
+
+def test_work_queued_in_a_forked_multiprocessing_child_is_finished():
+    code = """
+        import multiprocessing, time, gpuevent as ge
+
+        def child():
+            ge.current_stream().submit(lambda: (time.sleep(0.05), print("done", flush=True)))
+
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join()
+    """
+    assert output_of(code) == "done"

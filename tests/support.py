@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 LONG = 60
 """Seconds for what must happen at all, however loaded the machine is."""
 
-KINDS = ("STREAM", "MARK", "EVENT", "HOLD", "FAILURE", "SUBSCRIPTION")
+KINDS = ("STREAM", "MARK", "EVENT", "HOLD", "FAILURE", "SUBSCRIPTION", "TIMER")
 
 
 def run_python(code, *arguments, env=None, timeout=LONG * 2, **options):

@@ -144,3 +144,13 @@ int gev_cpu_submit_native(gev_stream *stream, uintptr_t function, uintptr_t argu
                                      .function = (void (*)(void *))function,
                                      .argument = (void *)argument});
 }
+
+int64_t gev_cpu_queued(gev_stream *stream) {
+    void *native;
+    int status = gev_core_table.stream_native(&backend, stream, &native);
+    if (status) return status;
+    gev_lock();
+    int64_t queued = ((cpu_queue *)native)->queued;
+    gev_unlock();
+    return queued;
+}

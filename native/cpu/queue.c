@@ -39,6 +39,7 @@ cpu_item *cpu_push(cpu_queue *queue, cpu_item item) {
     *copy = item;
     if (gev_list_empty(&queue->items) && item.kind != CPU_GATE) gev_wake(queue->thread.parker);
     gev_list_append(&queue->items, &copy->link);
+    queue->queued += item.kind != CPU_MARK;
     if (is_work(copy)) gev_owe();
     return copy;
 }

@@ -30,6 +30,7 @@ struct cpu_queue {
     gev_link items; /* The first stays listed while it runs, so an empty queue is an idle one. */
     gev_service thread;
     gev_lane *lane; /* Pinned, once there has been work that can fail. */
+    int64_t queued; /* How many items there have been, apart from marks. */
     bool closed;
 };
 

@@ -175,7 +175,8 @@ enum gev_kind {
     GEV_KIND_HOLD = 3,
     GEV_KIND_FAILURE = 4,
     GEV_KIND_SUBSCRIPTION = 5,
-    GEV_KIND_COUNT = 6
+    GEV_KIND_TIMER = 6,
+    GEV_KIND_COUNT = 7
 };
 
 GEV_EXPORT int64_t gev_live(int kind); /* How many handles of this kind exist. */

@@ -94,7 +94,9 @@ class Functions(Generic[S]):
         """Block until all the work on every stream of the device is complete."""
         timeout_ns(timeout)
         backend, index = _current.locate(device, self._only)
-        mark = own(lib.gev_device_tail(backend._driver, index))
+        # The core learns of a framework's current stream only when that is looked up.
+        current = _current.current_stream(backend, index)
+        mark = own(lib.gev_device_tail(backend._driver, current.device_index))
         wait(mark, timeout, f"the work on {backend.name}:{index}")
 
 

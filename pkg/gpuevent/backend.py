@@ -130,12 +130,26 @@ class Backend:
             raise UnavailableError(f"there is no device {self.name}:{index}, only {only}")
         return self._driver
 
-    def _function(self, name: str) -> Any:
+    def _function(self, name: str, signature: str | None = None) -> Any:
         """A function that a built-in library declares in its header. Calls drop the GIL."""
         address = lib.gev_driver_symbol(self._require(), name.encode())
         if not address:
             raise last_error()
-        return ffi.cast(f"{name}_fn", address)
+        return ffi.cast(signature.replace("(", "(*)(", 1) if signature else f"{name}_fn", address)
+
+    def function(self, name: str, signature: str | None = None) -> Callable[..., int]:
+        """A function that the library exports, such as `"int(gev_event *, uintptr_t)"`.
+
+        It takes an `Event` for a `gev_event *` and a `Stream` for a `gev_stream *`, runs without
+        the GIL, and raises a negative result as the error that `core->fail` was given.
+        """
+        native = self._function(name, signature)
+
+        def call(*arguments: object) -> int:
+            check(lib.gev_device_count(self._driver))  # Only the core knows of a fork.
+            return check(native(*[getattr(each, "_handle", each) for each in arguments]))
+
+        return call
 
     def device_name(self, index: int) -> str:
         name = ffi.new("char[256]")

@@ -12,6 +12,7 @@ import contextlib
 import functools
 import importlib
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,15 @@ def pytest_generate_tests(metafunc):
             targets += [(name, mode) for mode in (modes if repeat else modes[:1])]
     ids = ["-".join(filter(None, target)) for target in targets]
     metafunc.parametrize("device", targets, ids=ids, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out what has no meaning here. A skip would mean that a tool is missing."""
+    meaningless = {"linux": sys.platform != "linux", "standin": config.getoption("device")}
+    marks = [name for name, applies in meaningless.items() if applies]
+    left_out = {item for item in items if any(map(item.get_closest_marker, marks))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture

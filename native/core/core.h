@@ -8,6 +8,7 @@
 #define GEV_CORE_H
 
 #include "gpuevent_backend.h"
+#include "gpuevent_host.h"
 #include "list.h"
 #include "platform.h"
 

@@ -3,7 +3,7 @@
  * cffi drops the GIL around every call, which beside a busy thread costs a whole switch interval.
  * Here a call keeps it until the core says that it is about to wait or to enter a driver. It is
  * taken back only on the way out, so never while a lock of ours is held. */
-#include "gpuevent.h"
+#include "core/gpuevent_host.h"
 
 static _Thread_local struct {
     int held;

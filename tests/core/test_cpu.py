@@ -3,7 +3,6 @@ import concurrent.futures
 import ctypes
 import gc
 import logging
-import os
 import sys
 import threading
 import weakref
@@ -235,14 +234,15 @@ def test_a_seen_failure_keeps_nothing_alive(stream):
     assert eventually(lambda: all("passing" not in c.traceback for c in _failures._causes.values()))
 
 
-@pytest.mark.parametrize("_", [None] if os.path.isdir("/proc/self/task") else [])
-def test_a_streams_thread_starts_with_its_work_and_ends_with_it(_):
+@pytest.mark.linux
+def test_a_streams_thread_starts_with_its_work_and_ends_with_it():
     output_of("""
         import glob, time, gpuevent as ge
 
         def threads():
+            paths = glob.glob("/proc/self/task/*/comm")
             try:
-                return sum("gpuevent-cpu" in open(p).read() for p in glob.glob("/proc/self/task/*/comm"))
+                return sum("gpuevent-cpu" in open(path).read() for path in paths)
             except OSError:
                 return threads()
 

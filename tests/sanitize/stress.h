@@ -2,6 +2,7 @@
 #ifndef STRESS_H
 #define STRESS_H
 
+#include "core/gpuevent_host.h"
 #include "cpu/gpuevent_cpu.h"
 
 #include <stdatomic.h>

@@ -1,0 +1,74 @@
+/* What only the Python package calls. This header does not ship, and may change in any release. */
+#ifndef GPUEVENT_HOST_H
+#define GPUEVENT_HOST_H
+
+#include "gpuevent.h"
+
+typedef struct gev_subscription gev_subscription;
+
+GEV_EXPORT void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
+
+/* Events that cross processes through a shared cell, which is a file in `directory`.
+ * `name` is 32 hex digits; with `create` the cell must not exist yet. `device` may be -1. */
+GEV_EXPORT int gev_event_share(gev_event *event, const char *directory, const char *name,
+                               int create, int device);
+/* Keeps the cell until one more gev_event_share has opened it, or this process ends. */
+GEV_EXPORT int gev_event_export(gev_event *event);
+
+/* Notices: how completion reaches the language above. */
+
+enum gev_notice_kind {
+    GEV_NOTICE_COMPLETE = 1, /* The mark subscribed to with `token` is complete. */
+    GEV_NOTICE_UNSEEN = 2,   /* A stream went with a failure that nobody saw. */
+    GEV_NOTICE_FORGET = 3    /* Nothing refers to the failure with `token` any more. */
+};
+
+typedef struct gev_notice {
+    int kind;
+    uint64_t token;
+    char message[1024];
+} gev_notice;
+
+/* Releasing the subscription cancels it. */
+GEV_EXPORT gev_subscription *gev_mark_subscribe(gev_mark *mark, uint64_t token);
+/* For the notifier thread: OK, or PENDING if there is none. With `wait`, PENDING means that the
+ * thread has been idle for a while and must end. */
+GEV_EXPORT int gev_notice_take(gev_notice *notice, int wait);
+
+/* The process. */
+
+typedef struct gev_host {
+    void (*will_block)(void);   /* The calling thread is about to wait or to enter a driver. */
+    void (*run_notifier)(void); /* On a new thread: loop over gev_notice_take. */
+    void (*run_tasks)(void);    /* On a cpu stream's thread: loop over gev_cpu_next. */
+} gev_host;
+
+/* Once, before anything else. Starts no thread. */
+GEV_EXPORT int gev_init(const gev_host *host);
+/* Opens every hold and refuses new cpu work from outside the streams. */
+GEV_EXPORT void gev_exit_begin(void);
+/* Waits for cpu work, interprocess recordings and notices: OK or PENDING. */
+GEV_EXPORT int gev_drain(int64_t timeout);
+/* Sends a notice for each failure that nobody has seen. */
+GEV_EXPORT void gev_report_unseen(void);
+/* Stops using the shared cells' files, and removes those that nobody else uses. */
+GEV_EXPORT void gev_leave_cells(void);
+/* After this no thread of ours enters the host, and cpu work still queued fails. */
+GEV_EXPORT void gev_exit_finish(void);
+
+enum gev_kind {
+    GEV_KIND_STREAM = 0,
+    GEV_KIND_MARK = 1,
+    GEV_KIND_EVENT = 2,
+    GEV_KIND_HOLD = 3,
+    GEV_KIND_FAILURE = 4,
+    GEV_KIND_SUBSCRIPTION = 5,
+    GEV_KIND_TIMER = 6,
+    GEV_KIND_COUNT = 7
+};
+
+GEV_EXPORT int64_t gev_live(int kind); /* How many handles of this kind exist. */
+/* Gives back the driver objects of dropped marks and empties the pools, now. */
+GEV_EXPORT void gev_trim(void);
+
+#endif

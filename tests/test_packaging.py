@@ -1,0 +1,76 @@
+"""The build, and the package as users install it: outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import build_native
+from tests.support import ROOT
+
+
+def run(*command, cwd):
+    clean = {k: v for k, v in os.environ.items() if not k.startswith(("GPUEVENT_", "PYTHON"))}
+    result = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=clean, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_only_what_changed_is_rebuilt(tmp_path, capsys):
+    for name, text in {"a.c": '#include "a.h"', "a.h": "int a;", "b.c": "int b;"}.items():
+        (tmp_path / name).write_text(text + "\n")
+
+    def rebuilt(**options):
+        sources = [tmp_path / "a.c", tmp_path / "b.c"]
+        build_native.build(tmp_path / "x.so", sources, objects=tmp_path / "o", **options)
+        return {line.rpartition("-")[2] for line in capsys.readouterr().err.split()} - {"built"}
+
+    assert rebuilt() == {"a.o", "b.o", "x.so"}
+    assert rebuilt() == set()
+    (tmp_path / "a.h").write_text("int other;\n")
+    assert rebuilt() == {"a.o", "x.so"}
+    assert rebuilt(flags=["-O0"]) == {"a.o", "b.o", "x.so"}
+    with pytest.raises(build_native.BuildError, match="no compiler 'absent-cc'"):
+        rebuilt(compiler=["absent-cc"])
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A repository with the working tree's sources, and its sdist and wheel."""
+    if not shutil.which("git") or not (ROOT / ".git").exists():
+        pytest.skip("needs git and a checkout")
+    folder = tmp_path_factory.mktemp("project")
+    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in ["init", "-q"], ["add", "."], [*who, "commit", "-qm", "Sources"]:
+        run("git", *command, cwd=folder)
+    run(sys.executable, "-m", "build", "--no-isolation", cwd=folder)
+    return folder
+
+
+@pytest.mark.installs
+def test_there_is_one_abi3_wheel_with_types_and_headers_and_no_stand_in(project):
+    (wheel,) = project.glob("dist/*.whl")
+    names = zipfile.ZipFile(wheel).namelist()
+    assert "-cp310-abi3-" in wheel.name
+    for name in "py.typed", "_cffi.abi3.so", "lib/include/gpuevent_backend.h":
+        assert f"gpuevent/{name}" in names
+    assert not [name for name in names if "doubles" in name or "libcuda" in name]
+
+
+@pytest.mark.installs
+@pytest.mark.parametrize("source", ["*.whl", "*.tar.gz", "git"])
+def test_the_demo_runs_once_installed(project, source, tmp_path):
+    (what,) = [f"git+{project.as_uri()}"] if source == "git" else project.glob(f"dist/{source}")
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
+    pip = [sys.executable, "-m", "pip", "--python", "env/bin/python"]
+    run(*pip, "install", "--no-compile", what, cwd=tmp_path)
+    assert "equals the serial run" in run("env/bin/gpuevent", "demo", cwd=tmp_path)

@@ -42,8 +42,13 @@ void gev_defer(gev_job *job, void (*run)(gev_job *)); /* Locked. */
 gev_parker *gev_parker_take(void);                    /* Locked. */
 void gev_parker_give(gev_parker *parker);             /* Locked. */
 void gev_wake(gev_parker *parker);                    /* Locked. */
-/* Locked, and unlocked meanwhile: until woken or `deadline`, spinning for the first `spin`. */
-void gev_park(gev_parker *parker, int64_t deadline, int64_t spin);
+/* Locked, and unlocked meanwhile: until woken or `deadline`. */
+void gev_park(gev_parker *parker, int64_t deadline, bool spin);
+
+/* spin.c */
+
+/* Asks `done` for a short while, or not at all. True if it said yes. */
+bool gev_spin(bool (*done)(void *), void *argument, int64_t deadline);
 
 /* object.c */
 
@@ -104,6 +109,8 @@ struct gev_driver {
     void (*block)(void *event, int64_t duration);
     /* Fixed and optional. In the child, empties a stream; true if it had work. Locked. */
     bool (*stream_forked)(void *stream);
+    /* Fixed and optional. Whether a mark recorded now would complete at once. Locked. */
+    bool (*stream_idle)(void *stream);
     _Atomic bool started, forked;
     gev_link streams;
     gev_service poller;
@@ -276,9 +283,6 @@ uint32_t gev_event_flags(gev_event *event);
 gev_driver *gev_event_driver(gev_event *event);
 
 /* wait.c */
-
-/* How long a thread spins before it sleeps: about what sleeping and being woken costs. */
-#define GEV_SPIN_TIME (50 * GEV_MICROSECOND)
 
 extern _Thread_local gev_lane *gev_running_lane; /* Set on a thread that runs a stream's work. */
 

@@ -113,10 +113,24 @@ void *gev_event_state(gev_event *event, const gev_proxy *proxy) {
     return event && proxy && event->proxy == proxy ? event->state : NULL;
 }
 
+/* A complete mark that only the event refers to can simply be given a new time, if a new one would
+ * be complete as well. New references to it are taken under the lock. */
+static bool restamp(gev_event *event, gev_stream *stream) {
+    if (!stream->driver->stream_idle || event->proxy || gev_the_observer) return false;
+    gev_lock();
+    gev_mark *mark = event->mark;
+    bool spare = mark && mark->state == GEV_OK && mark->object.references == 1;
+    bool done = spare && gev_list_empty(&stream->lane->failures) &&
+                gev_list_empty(&stream->lane->waits) && stream->driver->stream_idle(stream->native);
+    if (done && event->flags & GEV_TIMING) mark->host_time = gev_now();
+    gev_unlock();
+    return done;
+}
+
 int gev_event_record(gev_event *event, gev_stream *stream) {
     if (!event || !stream) return gev_fail_null();
     int status = check_device(event, stream->driver, stream->device);
-    if (status) return status;
+    if (status || restamp(event, stream)) return status;
     gev_mark *mark = NULL;
     const gev_proxy *proxy = event->proxy;
     if (proxy) {

@@ -108,14 +108,13 @@ void gev_wake(gev_parker *parker) {
         signal_parker(parker);
 }
 
-void gev_park(gev_parker *parker, int64_t deadline, int64_t spin) {
+static bool woken(void *parker) { return ((gev_parker *)parker)->state != SPINNING; }
+
+void gev_park(gev_parker *parker, int64_t deadline, bool spin) {
     atomic_store(&parker->state, SPINNING);
     gev_unlock();
     gev_will_block();
-    if (spin && gev_spinning_helps()) {
-        int64_t until = gev_min(deadline, gev_deadline(spin));
-        while (atomic_load(&parker->state) == SPINNING && gev_now() < until) gev_relax();
-    }
+    if (spin) gev_spin(woken, parker, deadline);
     int expected = SPINNING;
     if (atomic_compare_exchange_strong(&parker->state, &expected, SLEEPING)) {
         pthread_mutex_lock(&parker->mutex);

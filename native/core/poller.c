@@ -120,7 +120,7 @@ void *gev_poller_run(void *service) {
         if (!gev_list_empty(&driver->watched)) {
             int64_t pause = (gev_now() - driver->progress) / BACK_OFF;
             pause = gev_max(SHORTEST_PAUSE, gev_min(pause, LONGEST_PAUSE));
-            gev_park(driver->poller.parker, gev_deadline(pause), 0);
+            gev_park(driver->poller.parker, gev_deadline(pause), false);
         } else if (!has_work(driver)) {
             idle = gev_service_idled(&driver->poller);
         }

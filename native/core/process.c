@@ -75,7 +75,7 @@ void gev_pay(void) {
 int gev_drain(int64_t timeout) {
     gev_lock();
     if (owed && !drainer && (drainer = gev_parker_take())) {
-        gev_park(drainer, gev_deadline(timeout), 0);
+        gev_park(drainer, gev_deadline(timeout), false);
         gev_parker_give(drainer);
         drainer = NULL;
     }

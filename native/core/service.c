@@ -21,6 +21,6 @@ void gev_service_end(gev_service *service) {
 
 bool gev_service_idled(gev_service *service) {
     int64_t deadline = gev_deadline(GEV_IDLE_TIME);
-    gev_park(service->parker, deadline, 0);
+    gev_park(service->parker, deadline, false);
     return gev_now() >= deadline;
 }

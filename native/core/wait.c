@@ -32,6 +32,16 @@ static int first_complete(gev_mark **marks, size_t count, size_t *first) {
     return GEV_PENDING;
 }
 
+typedef struct {
+    gev_mark **marks;
+    size_t count, *first;
+} search;
+
+static bool found(void *argument) {
+    search *wanted = argument;
+    return first_complete(wanted->marks, wanted->count, wanted->first) != GEV_PENDING;
+}
+
 static void wake(gev_waiter *waiter) { gev_wake(GEV_OWNER(waiter, sleeper, waiter)->parker); }
 
 static int sleep_on(gev_mark **marks, size_t count, int64_t deadline) {
@@ -47,7 +57,7 @@ static int sleep_on(gev_mark **marks, size_t count, int64_t deadline) {
         pending = marks[i]->state == GEV_PENDING;
         if (pending) status = gev_watch(&sleepers[i].waiter, marks[i], wake);
     }
-    if (pending && !status) gev_park(parker, deadline, 0);
+    if (pending && !status) gev_park(parker, deadline, false);
     for (size_t i = 0; i < count; i++) gev_unwatch(&sleepers[i].waiter);
     if (parker) gev_parker_give(parker);
     gev_unlock();
@@ -72,11 +82,10 @@ int gev_marks_wait(gev_mark **marks, size_t count, int64_t timeout, int spin, si
 
     gev_will_block();
     int64_t deadline = gev_deadline(timeout);
-    int64_t spin_until = spin && gev_spinning_helps() ? gev_deadline(GEV_SPIN_TIME) : 0;
+    search wanted = {marks, count, first};
+    if (spin && gev_spin(found, &wanted, deadline)) return gev_mark_query(marks[*first]);
     for (int64_t now; status == GEV_PENDING && (now = gev_now()) < deadline;) {
-        if (now < spin_until)
-            gev_relax();
-        else if (count == 1 && marks[0]->driver->block)
+        if (count == 1 && marks[0]->driver->block)
             marks[0]->driver->block(marks[0]->event, deadline - now);
         else if ((status = sleep_on(marks, count, deadline)))
             return status;

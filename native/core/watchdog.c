@@ -25,7 +25,7 @@ static void *run(void *service) {
             gev_lock();
         } else {
             waking = gev_min(first ? first->deadline : GEV_NEVER, now + GEV_IDLE_TIME);
-            gev_park(watchdog.parker, waking, 0);
+            gev_park(watchdog.parker, waking, false);
         }
     }
     gev_service_end(&watchdog);

@@ -39,12 +39,14 @@ static void stream_close(void *stream) {
     gev_unlock();
 }
 
+static bool idle(void *stream) { return gev_list_empty(&((cpu_queue *)stream)->items); }
+
 static int record(void *stream, gev_mark *mark, uint32_t flags, void **event) {
     (void)event;
     cpu_queue *queue = stream;
     int status = GEV_OK;
     gev_lock();
-    if (gev_list_empty(&queue->items))
+    if (idle(queue))
         gev_mark_arrive(mark, flags & GEV_TIMING ? gev_now() : 0, 0, NULL);
     else if (cpu_push(queue, (cpu_item){.kind = CPU_MARK, .mark = mark}))
         gev_retain(mark);
@@ -79,16 +81,15 @@ static int sleep_on(void *stream, int64_t duration) {
 }
 
 static int stream_query(void *stream) {
-    cpu_queue *queue = stream;
     gev_lock();
-    bool idle = gev_list_empty(&queue->items);
+    int status = idle(stream) ? GEV_OK : GEV_PENDING;
     gev_unlock();
-    return idle ? GEV_OK : GEV_PENDING;
+    return status;
 }
 
 static bool stream_forked(void *stream) {
     cpu_queue *queue = stream;
-    bool had_work = !gev_list_empty(&queue->items);
+    bool had_work = !idle(queue);
     gev_list_init(&queue->items);
     queue->thread.parker = NULL;
     return had_work;
@@ -111,7 +112,8 @@ static const gev_backend backend = {
 
 gev_driver *gev_cpu_driver(void) {
     gev_lock();
-    if (!driver.origin) driver = (gev_driver){.on_host = true, .stream_forked = stream_forked};
+    if (!driver.origin)
+        driver = (gev_driver){.on_host = true, .stream_forked = stream_forked, .stream_idle = idle};
     gev_driver_install(&driver, &backend);
     gev_unlock();
     return &driver;

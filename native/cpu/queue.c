@@ -67,7 +67,7 @@ static gev_failure *fail(cpu_queue *queue, cpu_item *item, const char *message, 
 static void sleep_for(cpu_queue *queue, int64_t duration) {
     int64_t deadline = gev_deadline(duration);
     while (gev_now() < deadline - TIMER_LATENESS)
-        gev_park(queue->thread.parker, deadline - TIMER_LATENESS, 0);
+        gev_park(queue->thread.parker, deadline - TIMER_LATENESS, false);
     gev_unlock();
     while (gev_now() < deadline) gev_relax();
     gev_lock();
@@ -101,7 +101,7 @@ static cpu_item *advance(cpu_queue *queue) {
         gev_running_lane = queue->lane;
         if (item && item->kind == CPU_TASK && gev_phase != GEV_ENDED) return item;
         if (empty || (item->kind == CPU_GATE && item->holding)) {
-            gev_park(queue->thread.parker, GEV_NEVER, GEV_SPIN_TIME);
+            gev_park(queue->thread.parker, GEV_NEVER, true);
             continue;
         }
         /* Whoever this item wakes will want the GIL, and its deferred jobs should not wait. */

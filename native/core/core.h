@@ -309,6 +309,7 @@ int gev_alarm_add(gev_alarm *alarm, void (*ring)(gev_alarm *));
 void gev_alarm_set(gev_alarm *alarm, int64_t deadline);
 void gev_alarms_exit(void);
 void gev_watchdog_forked(void);
+extern gev_service gev_watchdog;
 
 /* notifier.c */
 
@@ -325,6 +326,7 @@ enum gev_phase { GEV_RUNNING, GEV_DRAINING, GEV_ENDED };
 
 extern gev_host gev_the_host;      /* Fixed. */
 extern _Atomic int gev_phase;      /* Changes under the lock. */
+extern bool gev_halted;            /* The pollers and the watchdog must end. */
 extern _Atomic uint64_t gev_epoch; /* How many forks lie behind this process. */
 
 void gev_will_block(void);

@@ -55,6 +55,8 @@ GEV_EXPORT void gev_report_unseen(void);
 GEV_EXPORT void gev_leave_cells(void);
 /* After this no thread of ours enters the host, and cpu work still queued fails. */
 GEV_EXPORT void gev_exit_finish(void);
+/* Last of all, before exit() runs the drivers' destructors: no thread of ours enters one again. */
+GEV_EXPORT void gev_exit_halt(void);
 
 enum gev_kind {
     GEV_KIND_STREAM = 0,

@@ -112,7 +112,7 @@ void *gev_poller_run(void *service) {
     gev_driver *driver = GEV_OWNER(service, gev_driver, poller);
     gev_thread_begin("gpuevent-poll");
     gev_lock();
-    for (bool idle = false; !idle || has_work(driver);) {
+    for (bool idle = false; !gev_halted && (!idle || has_work(driver));) {
         idle = false;
         poll_lanes(driver);
         clear_litter(driver);
@@ -121,7 +121,7 @@ void *gev_poller_run(void *service) {
             int64_t pause = (gev_now() - driver->progress) / BACK_OFF;
             pause = gev_max(SHORTEST_PAUSE, gev_min(pause, LONGEST_PAUSE));
             gev_park(driver->poller.parker, gev_deadline(pause), false);
-        } else if (!has_work(driver)) {
+        } else if (!gev_halted && !has_work(driver)) {
             idle = gev_service_idled(&driver->poller);
         }
     }

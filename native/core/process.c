@@ -5,6 +5,7 @@
 
 gev_host gev_the_host;
 _Atomic int gev_phase;
+bool gev_halted;
 _Atomic uint64_t gev_epoch;
 
 static size_t owed;
@@ -106,4 +107,23 @@ void gev_exit_finish(void) {
     gev_unlock();
     if (entering) gev_will_block();
     while (entering) sched_yield();
+}
+
+/* Locked. Wakes it if so. */
+static bool still_runs(gev_service *service) {
+    if (service->parker) gev_wake(service->parker);
+    return service->parker;
+}
+
+/* The wait has a limit, because a poller may be stuck in a driver behind a gate. */
+void gev_exit_halt(void) {
+    int64_t deadline = gev_deadline(GEV_SECOND);
+    for (bool running = true; running && gev_now() < deadline; sched_yield()) {
+        gev_lock();
+        gev_halted = true;
+        running = still_runs(&gev_watchdog);
+        for (gev_driver *driver = gev_drivers(); driver; driver = driver->next)
+            running |= still_runs(&driver->poller);
+        gev_unlock();
+    }
 }

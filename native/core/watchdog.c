@@ -4,7 +4,7 @@
 
 static void *run(void *service);
 
-static gev_service watchdog = {.run = run};
+gev_service gev_watchdog = {.run = run};
 static gev_link alarms = GEV_LIST(alarms); /* Those with a deadline, soonest first. */
 static gev_link unset = GEV_LIST(unset);
 static int64_t waking; /* When the thread will next look by itself. */
@@ -13,7 +13,7 @@ static void *run(void *service) {
     (void)service;
     gev_thread_begin("gpuevent-watch");
     gev_lock();
-    for (int64_t busy = gev_now();;) {
+    for (int64_t busy = gev_now(); !gev_halted;) {
         int64_t now = gev_now();
         gev_alarm *first = gev_list_empty(&alarms) ? NULL : GEV_OWNER(alarms.next, gev_alarm, link);
         if (first || !gev_list_empty(&unset)) busy = now;
@@ -25,16 +25,16 @@ static void *run(void *service) {
             gev_lock();
         } else {
             waking = gev_min(first ? first->deadline : GEV_NEVER, now + GEV_IDLE_TIME);
-            gev_park(watchdog.parker, waking, false);
+            gev_park(gev_watchdog.parker, waking, false);
         }
     }
-    gev_service_end(&watchdog);
+    gev_service_end(&gev_watchdog);
     gev_unlock();
     return NULL;
 }
 
 int gev_alarm_add(gev_alarm *alarm, void (*ring)(gev_alarm *)) {
-    int status = gev_service_start(&watchdog);
+    int status = gev_service_start(&gev_watchdog);
     if (status) return status;
     alarm->ring = ring;
     alarm->deadline = GEV_NEVER;
@@ -50,7 +50,7 @@ void gev_alarm_set(gev_alarm *alarm, int64_t deadline) {
     while (after != &alarms && GEV_OWNER(after, gev_alarm, link)->deadline > deadline)
         after = after->prev;
     gev_list_insert(after, &alarm->link);
-    if (deadline < waking) gev_wake(watchdog.parker);
+    if (deadline < waking) gev_wake(gev_watchdog.parker);
 }
 
 static void ring_for_exit(gev_link *list) {
@@ -69,7 +69,7 @@ void gev_alarms_exit(void) {
 }
 
 void gev_watchdog_forked(void) {
-    watchdog.parker = NULL;
+    gev_watchdog.parker = NULL;
     gev_list_abandon(&alarms);
     gev_list_abandon(&unset);
 }

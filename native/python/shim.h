@@ -32,6 +32,7 @@ static void gevpy_run_notifier(void);
 static void gevpy_run_tasks(void);
 
 static int gevpy_init(void) {
+    Py_AtExit(gev_exit_halt);
     return gev_init(&(gev_host){gil_drop, gevpy_run_notifier, gevpy_run_tasks});
 }
 

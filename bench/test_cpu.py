@@ -7,18 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gpuevent as ge
-from gpuevent._native import lib
+from gpuevent._native import ffi, lib
 
 
 class Floor:
-    """A Python method over a cffi call that does almost nothing."""
+    """A Python method over a cffi call that does almost nothing, with as many arguments as ours."""
 
     def __init__(self):
-        self.event = ge.cpu.Event()
-        self.handle = self.event._handle
+        self.event, self.stream = ge.cpu.Event()._handle, ge.cpu.Stream()._handle
+        self.info = ffi.new("gev_stream_info *")
 
-    def call(self):
-        return lib.gev_event_device(self.handle)
+    def one_pointer(self):
+        return lib.gev_event_device(self.event)
+
+    def two_pointers(self):
+        return lib.gev_stream_describe(self.stream, self.info)
 
 
 def nothing():
@@ -26,12 +29,18 @@ def nothing():
 
 
 def test_record_against_the_floor(versus):
-    versus("record()", ge.cpu.Event().record, "a method over an empty cffi call", Floor().call, 2.5)
+    versus(
+        "record()",
+        ge.cpu.Event().record,
+        "a method over an empty cffi call",
+        Floor().two_pointers,
+        2.5,
+    )
 
 
 def test_query_against_the_floor(versus):
     event = ge.current_stream().record_event()
-    versus("query()", event.query, "a method over an empty cffi call", Floor().call, 2.5)
+    versus("query()", event.query, "a method over an empty cffi call", Floor().one_pointer, 2.5)
 
 
 def test_record_beside_a_busy_thread(versus):

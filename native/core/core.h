@@ -11,6 +11,7 @@
 #include "gpuevent_host.h"
 #include "list.h"
 #include "platform.h"
+#include "spin.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,11 +45,6 @@ void gev_parker_give(gev_parker *parker);             /* Locked. */
 void gev_wake(gev_parker *parker);                    /* Locked. */
 /* Locked, and unlocked meanwhile: until woken or `deadline`. */
 void gev_park(gev_parker *parker, int64_t deadline, bool spin);
-
-/* spin.c */
-
-/* Asks `done` for a short while, or not at all. True if it said yes. */
-bool gev_spin(bool (*done)(void *), void *argument, int64_t deadline);
 
 /* object.c */
 

@@ -5,22 +5,20 @@
 #define SPIN_TIME (50 * GEV_MICROSECOND) /* About what sleeping and being woken can cost. */
 #define MOST_SKIPPED 255
 
-static _Thread_local unsigned penalty, skip;
-
-bool gev_spin(bool (*done)(void *), void *argument, int64_t deadline) {
+bool gev_spin(gev_spinner *spinner, bool (*done)(void *), void *argument, int64_t deadline) {
     if (!gev_spinning_helps()) return false;
-    if (skip) {
-        skip--;
+    if (spinner->skip) {
+        spinner->skip--;
         return false;
     }
     for (int64_t until = gev_min(deadline, gev_deadline(SPIN_TIME)); gev_now() < until;) {
         if (done(argument)) {
-            penalty /= 2;
+            spinner->penalty /= 2;
             return true;
         }
         gev_relax();
     }
-    skip = penalty;
-    penalty = (unsigned)gev_min(2 * penalty + 1, MOST_SKIPPED);
+    spinner->skip = spinner->penalty;
+    spinner->penalty = (unsigned)gev_min(2 * spinner->penalty + 1, MOST_SKIPPED);
     return false;
 }

@@ -4,23 +4,41 @@
  * Here a call keeps it until the core says that it is about to wait or to enter a driver. It is
  * taken back only on the way out, so never while a lock of ours is held. */
 #include "core/gpuevent_host.h"
+#include "core/spin.h"
+
+#include <stdatomic.h>
 
 static _Thread_local struct {
     int held;
     PyThreadState *saved;
+    gev_spinner spinner;
 } gil;
+
+/* Whether the last that we saw of the GIL was one of our calls dropping it. Only a hint. */
+static _Atomic bool gil_free;
+
+static bool gil_seems_free(void *unused) {
+    (void)unused;
+    return atomic_load_explicit(&gil_free, memory_order_relaxed);
+}
 
 static void gil_drop(void) {
     if (!gil.held) return;
     gil.held = 0;
     gil.saved = PyEval_SaveThread();
+    atomic_store_explicit(&gil_free, true, memory_order_relaxed);
 }
 
 static inline void gil_return(void) {
     PyThreadState *saved = gil.saved;
     gil.held = 0;
     gil.saved = NULL;
-    if (saved) PyEval_RestoreThread(saved);
+    if (!saved) return;
+    /* Whoever woke this thread is often about to wait for it. Asking for the GIL a moment before
+     * that would put this thread to sleep on it. */
+    if (!gil_seems_free(NULL)) gev_spin(&gil.spinner, gil_seems_free, NULL, INT64_MAX);
+    PyEval_RestoreThread(saved);
+    atomic_store_explicit(&gil_free, false, memory_order_relaxed);
 }
 
 #undef Py_BEGIN_ALLOW_THREADS

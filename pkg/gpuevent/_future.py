@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import _thread
 import concurrent.futures
 import contextlib
-import threading
 from typing import Any, TypeVar
 
 from gpuevent import _failures, _notifier
@@ -15,10 +15,41 @@ from gpuevent.errors import DeviceError
 T = TypeVar("T")
 
 
+class _Condition(_thread.RLock):  # type: ignore[misc]
+    """As much of `threading.Condition` as a future uses, with the locking in C.
+
+    The real one is half of what a task costs, and Ctrl-C can leave it locked.
+    """
+
+    _sleepers: tuple[_thread.LockType, ...] = ()
+
+    def wait(self, timeout: float | None) -> None:
+        sleeper = _thread.allocate_lock()
+        sleeper.acquire()
+        self._sleepers += (sleeper,)
+        try:
+            self.release()
+            sleeper.acquire(timeout=-1 if timeout is None else timeout)
+        finally:
+            self.acquire()
+            self._sleepers = tuple(each for each in self._sleepers if each is not sleeper)
+
+    def notify_all(self) -> None:
+        for sleeper in self._sleepers:
+            if sleeper.locked():
+                sleeper.release()
+
+
 class Future(concurrent.futures.Future[T]):
+    _state, _result, _exception = "PENDING", None, None
     _failure: Handle = NULL
     cause: BaseException | None = None
     """The exception, for gpuevent's own use: reading it here does not count as seeing it."""
+
+    def __init__(self) -> None:
+        self._condition: Any = _Condition()
+        self._waiters = []
+        self._done_callbacks: list[Any] = []
 
     def _refuse_deadlock(self) -> None:
         """Raise if the calling thread is the one that would have to complete this future."""
@@ -50,8 +81,7 @@ class Future(concurrent.futures.Future[T]):
 
     def abandon(self, reason: str) -> None:
         """Fail a future that nothing will complete, after fork or at exit, without callbacks."""
-        self._condition = threading.Condition()  # A thread that is gone may hold the old one.
-        vars(self).update(_done_callbacks=[], _waiters=[])
+        Future.__init__(self)  # A thread that is gone may hold the old lock.
         with contextlib.suppress(concurrent.futures.InvalidStateError):
             self.set_exception(DeviceError(reason))
 

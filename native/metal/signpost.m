@@ -1,0 +1,51 @@
+#include "signpost.h"
+
+#include <math.h>
+#include <os/signpost.h>
+#include <pthread.h>
+
+static os_log_t shared_log;
+
+/* Instruments shows this category without being told about it. */
+static void create_log(void) {
+    shared_log = os_log_create("gpuevent", OS_LOG_CATEGORY_POINTS_OF_INTEREST);
+}
+
+static os_log_t get_log(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, create_log);
+    return shared_log;
+}
+
+/* A signpost's name and format must be literals, so each variant is a call of its own. The label
+ * is only ever an argument, and without {public} Instruments would show <private> in its place. */
+#define IN_LANE(emit, identifier, on_device, ...)                                                  \
+    do {                                                                                           \
+        if (on_device)                                                                             \
+            emit(get_log(), identifier, "Device", __VA_ARGS__);                                    \
+        else                                                                                       \
+            emit(get_log(), identifier, "Host", __VA_ARGS__);                                      \
+    } while (0)
+
+int gev_signpost_enabled(void) { return os_signpost_enabled(get_log()); }
+
+uint64_t gev_signpost_new_id(void) { return os_signpost_id_generate(get_log()); }
+
+void gev_signpost_begin(uint64_t interval, int on_device, const char *label) {
+    IN_LANE(os_signpost_interval_begin, interval, on_device, "%{public}s", label);
+}
+
+void gev_signpost_end(uint64_t interval, int on_device, const char *label, double ms) {
+    if (isnan(ms))
+        IN_LANE(os_signpost_interval_end, interval, on_device, "%{public}s", label);
+    else
+        IN_LANE(os_signpost_interval_end, interval, on_device, "%{public}s (%.3f ms)", label, ms);
+}
+
+void gev_signpost_event(int on_device, const char *label, double ms) {
+    const os_signpost_id_t alone = OS_SIGNPOST_ID_EXCLUSIVE;
+    if (isnan(ms))
+        IN_LANE(os_signpost_event_emit, alone, on_device, "%{public}s", label);
+    else
+        IN_LANE(os_signpost_event_emit, alone, on_device, "%{public}s (%.3f ms)", label, ms);
+}

@@ -1,0 +1,53 @@
+/* The part of Foundation that the backend uses. tests/metal/test_headers.py checks each line. */
+#pragma once
+
+#include <objc/objc.h>
+#include <objc/runtime.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef long NSInteger;
+typedef unsigned long NSUInteger;
+
+typedef struct _NSRange {
+    NSUInteger location;
+    NSUInteger length;
+} NSRange;
+
+@protocol NSObject
+- (instancetype)retain;
+- (void)release;
+- (instancetype)autorelease;
+- (BOOL)conformsToProtocol:(Protocol *)protocol;
+@end
+
+__attribute__((objc_root_class))
+@interface NSObject<NSObject> {
+    Class isa;
+}
++ (instancetype)alloc;
+- (instancetype)init;
+@end
+
+@interface NSString : NSObject
++ (NSString *)stringWithCString:(const char *)text encoding:(NSUInteger)encoding;
+- (const char *)UTF8String;
+@end
+
+typedef enum NSStringEncoding : NSUInteger {
+    NSUTF8StringEncoding = 4,
+} NSStringEncoding;
+
+@interface NSURL : NSObject
++ (NSURL *)fileURLWithPath:(NSString *)path;
+- (const char *)fileSystemRepresentation;
+@end
+
+@interface NSError : NSObject
+- (NSString *)localizedDescription;
+@end
+
+@interface NSArray : NSObject
+- (NSUInteger)count;
+- (id)objectAtIndex:(NSUInteger)index;
+@end

@@ -3,8 +3,17 @@
 #include <math.h>
 #include <os/signpost.h>
 #include <pthread.h>
+#include <stdbool.h>
 
 static os_log_t shared_log;
+static bool forked;
+
+static void note_fork(void) { forked = true; }
+
+/* The logging system talks to its daemon over Mach ports, which a forked child has lost. */
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, note_fork);
+}
 
 /* Instruments shows this category without being told about it. */
 static void create_log(void) {
@@ -21,15 +30,16 @@ static os_log_t get_log(void) {
  * is only ever an argument, and without {public} Instruments would show <private> in its place. */
 #define IN_LANE(emit, identifier, on_device, ...)                                                  \
     do {                                                                                           \
+        if (forked) break;                                                                         \
         if (on_device)                                                                             \
             emit(get_log(), identifier, "Device", __VA_ARGS__);                                    \
         else                                                                                       \
             emit(get_log(), identifier, "Host", __VA_ARGS__);                                      \
     } while (0)
 
-int gev_signpost_enabled(void) { return os_signpost_enabled(get_log()); }
+int gev_signpost_enabled(void) { return !forked && os_signpost_enabled(get_log()); }
 
-uint64_t gev_signpost_new_id(void) { return os_signpost_id_generate(get_log()); }
+uint64_t gev_signpost_new_id(void) { return forked ? 0 : os_signpost_id_generate(get_log()); }
 
 void gev_signpost_begin(uint64_t interval, int on_device, const char *label) {
     IN_LANE(os_signpost_interval_begin, interval, on_device, "%{public}s", label);

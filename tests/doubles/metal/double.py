@@ -33,6 +33,19 @@ import json
 from . import build
 from .objc import Owned
 
+# Each way in which Metal may behave, and on which the whole contract must hold.
+MODES = {
+    "plain": {},
+    "overlap": {"overlap": 1},
+    "loose_waits": {"loose_waits": 1, "wait_limit_ms": 1},
+    "zero_stamps": {"zero_stamps": 1},
+    "some_stamps": {"zero_stamps": 3},
+    "early_stamps": {"early_stamps": 1},
+    "other_clock": {"stamp_skew_ms": 60_000},
+    "racing_handlers": {"racing_handlers": 1},
+    "worst": {"overlap": 1, "loose_waits": 1, "racing_handlers": 1, "zero_stamps": 3},
+}
+
 
 class Double:
     def __init__(self, path):
@@ -82,9 +95,13 @@ def load():
     return Double(build.libraries() / "libmetal_double.so")
 
 
+def spell(switches):
+    return " ".join(f"{name}={value}" for name, value in switches.items())
+
+
 def environment(**switches):
     """What a new process needs in its environment to have an mps device."""
     return {
         "GPUEVENT_METAL_LIBRARY": str(build.libraries() / "libgpuevent_metal.so"),
-        "METAL_DOUBLE": " ".join(f"{name}={value}" for name, value in switches.items()),
+        "METAL_DOUBLE": spell(switches),
     }

@@ -102,13 +102,21 @@ void MPSStream::synchronize(SyncType type) {
 }
 } // namespace at::mps
 
-#ifndef WITHOUT_DISPATCH_QUEUE
+using namespace at::mps;
+
 namespace torch::mps {
-dispatch_queue_t get_dispatch_queue() { return at::mps::getDefaultMPSStream()->serial; }
-} // namespace torch::mps
+#ifndef WITHOUT_DISPATCH_QUEUE
+dispatch_queue_t get_dispatch_queue() { return getDefaultMPSStream()->serial; }
 #endif
 
-using namespace at::mps;
+void synchronize() {
+    dispatch_sync_f(getDefaultMPSStream()->serial, nullptr, [](void *) {
+        @autoreleasepool {
+            getDefaultMPSStream()->synchronize(SyncType::COMMIT_AND_WAIT);
+        }
+    });
+}
+} // namespace torch::mps
 
 /* An operator: it leaves its encoder open and its buffer uncommitted. A negative time faults. */
 extern "C" void stand_in_launch(double seconds) {
@@ -126,13 +134,7 @@ extern "C" void stand_in_launch(double seconds) {
     });
 }
 
-extern "C" void stand_in_synchronize() {
-    dispatch_sync_f(getDefaultMPSStream()->serial, nullptr, [](void *) {
-        @autoreleasepool {
-            getDefaultMPSStream()->synchronize(SyncType::COMMIT_AND_WAIT);
-        }
-    });
-}
+extern "C" void stand_in_synchronize() { torch::mps::synchronize(); }
 
 extern "C" void stand_in_throw_in(int calls) { throws_in = calls; }
 

@@ -1,0 +1,26 @@
+/* The table. With no `query`, the core is told of completion by the handlers. With no `wait` or
+ * `sleep` it uses gates: the system kills a buffer that waits for about five seconds, and a wait in
+ * a buffer of its own does not reliably hold later ones. */
+#include "internal.h"
+
+const gev_core *gev_metal_core;
+
+const gev_backend gev_metal_backend = {
+    .version = GEV_BACKEND_VERSION,
+    .size = sizeof(gev_backend),
+    .name = "mps",
+    .device_count = gev_metal_device_count,
+    .device_name = gev_metal_device_name,
+    .stream_open = gev_metal_stream_open,
+    .stream_close = gev_metal_stream_release,
+    .record = gev_metal_record,
+    .event_release = gev_metal_recording_release,
+    .gate_close = gev_metal_gate_close,
+    .gate_open = gev_metal_gate_open,
+    .stream_query = gev_metal_stream_query,
+};
+
+const gev_backend *gev_backend_entry(const gev_core *core) {
+    gev_metal_core = core;
+    return &gev_metal_backend;
+}

@@ -1,0 +1,42 @@
+/* What only the Metal backend has. Objective-C objects are passed by address, and an address that
+ * is not an object of the right kind is an error. Errors are reported as in gpuevent.h. */
+#ifndef GPUEVENT_METAL_H
+#define GPUEVENT_METAL_H
+
+#include "gpuevent.h"
+
+/* The index of the device that an MTLCommandQueue belongs to, or an error. */
+GEV_EXPORT int gev_metal_queue_device(uintptr_t queue);
+/* Call before giving out a stream's queue: from then on it may hold work that we do not see. */
+GEV_EXPORT int gev_metal_share_queue(gev_stream *stream);
+
+/* On an MTLCommandBuffer that is not committed and has no encoder open. */
+GEV_EXPORT int gev_metal_encode_signal(gev_event *event, uintptr_t buffer);
+GEV_EXPORT int gev_metal_encode_wait(gev_event *event, uintptr_t buffer);
+
+/* Finds PyTorch's MPS stream in its library, which must be loaded already. A foreign stream opened
+ * on `*queue` then follows PyTorch's work. DECLINED, with the reason as the error message, means
+ * that it can do so only by synchronizing. Not for two threads at once. */
+GEV_EXPORT int gev_metal_attach_torch(const char *library, uintptr_t *queue);
+
+/* What a device did with a marker queued behind a blit. */
+enum gev_metal_finding {
+    GEV_METAL_PROBED = 1,         /* Both completed. Without this the others mean nothing. */
+    GEV_METAL_IN_ORDER = 2,       /* The marker completed after the blit. */
+    GEV_METAL_MARKER_STAMPED = 4, /* It has a GPUEndTime, */
+    GEV_METAL_MARKER_FOLLOWS = 8, /* which is not before the blit's. */
+    GEV_METAL_CLOCKS_AGREE = 16   /* The blit's lies between its commit and its handler. */
+};
+
+/* Findings or an error. `lag_ms` is from the blit's GPUEndTime to its handler. */
+GEV_EXPORT int gev_metal_findings(int device, double *lag_ms);
+/* 1 if a wait in a buffer of its own holds the next buffer for `duration`, 0 if not, or an error.
+ */
+GEV_EXPORT int gev_metal_probe_wait(int device, int64_t duration);
+
+GEV_EXPORT int gev_metal_capture_enabled(void);
+GEV_EXPORT int gev_metal_capturing(void);
+GEV_EXPORT int gev_metal_capture_start(int device, const char *path);
+GEV_EXPORT int gev_metal_capture_stop(void);
+
+#endif

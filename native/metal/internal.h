@@ -1,0 +1,126 @@
+/* Shared by the files of the Metal backend.
+ *
+ * There is no ARC, and blocks capture only C pointers. Python's threads have no autorelease pool,
+ * so each function of the table, each exported one and each handler opens its own. Making a command
+ * buffer blocks while its queue is full: never do it in a handler, or with a lock of ours held. */
+#ifndef GEV_METAL_INTERNAL_H
+#define GEV_METAL_INTERNAL_H
+
+#import <Foundation/Foundation.h>
+#import <Metal/Metal.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "gpuevent_backend.h"
+#include "gpuevent_metal.h"
+
+/* backend.m */
+
+extern const gev_core *gev_metal_core;
+extern const gev_backend gev_metal_backend;
+
+#define gev_metal_fail(...) gev_metal_core->fail(__VA_ARGS__)
+
+/* device.m */
+
+typedef struct {
+    id<MTLDevice> metal; /* Fixed. */
+    int index;           /* Fixed. */
+    gev_pool *pool;      /* Fixed. Of recordings, each with its shared event. */
+    atomic_bool probing; /* A probe is under way, or has succeeded. */
+    _Atomic double probe_deadline, lag_ms;
+    _Atomic int findings;
+} metal_device;
+
+int gev_metal_device_count(int *count);
+int gev_metal_device_name(int index, char *name, size_t size);
+/* These return NULL with the error set. */
+metal_device *gev_metal_device(int index);
+metal_device *gev_metal_device_of(id<MTLDevice> metal);
+/* Seconds on the clock of GPUEndTime. */
+double gev_metal_now(void);
+/* Whether a GPU time can belong to work that was queued at `from` and reported at `to`. */
+bool gev_metal_plausible(double stamp, double from, double to);
+int gev_metal_fail_to_make(const char *what);
+
+/* object.m. These return nil with the error set. */
+
+id<MTLCommandQueue> gev_metal_as_queue(uintptr_t address);
+id<MTLCommandBuffer> gev_metal_as_open_buffer(uintptr_t address);
+
+/* probe.m */
+
+void gev_metal_probe(metal_device *device);
+/* Whether a buffer that only signals is known to signal, and be stamped, after earlier work. */
+bool gev_metal_trusts_markers(metal_device *device);
+
+/* recording.m */
+
+typedef struct metal_stream metal_stream;
+
+typedef struct metal_recording {
+    metal_device *device;     /* Fixed. */
+    id<MTLSharedEvent> event; /* Fixed. */
+    uint64_t value;           /* What this recording raises the event to. Outlives recycling. */
+    _Atomic int references;   /* The mark's, and the handler's. */
+    /* Set before the commit. The two pointers are references that the handler owns. */
+    gev_mark *mark;
+    metal_stream *stream; /* NULL in a user's own buffer. */
+    bool stamp_is_trusted;
+    double queued_at;
+    /* Set by the handler. */
+    int64_t host_time, device_time;
+    char error[512];
+    /* Under the stream's lock. */
+    bool arrived;
+    struct metal_recording *next;
+} metal_recording;
+
+gev_pool *gev_metal_recording_pool(metal_device *device);
+int gev_metal_record(void *stream, gev_mark *mark, uint32_t flags, void **event);
+void gev_metal_recording_release(void *recording);
+
+/* stream.m */
+
+typedef enum {
+    METAL_DIRECT,
+    METAL_TORCH,            /* Work goes through PyTorch's own open buffer. */
+    METAL_TORCH_SYNCHRONOUS /* A queue of ours, used after waiting for PyTorch's. */
+} metal_route;
+
+struct metal_stream {
+    metal_device *device;      /* Fixed. */
+    id<MTLCommandQueue> queue; /* Fixed. */
+    metal_route route;         /* Fixed. */
+    _Atomic int references;    /* The core's, and one for each unfinished recording. */
+    _Atomic int closed_gates;
+    atomic_bool shared; /* Others may commit to the queue. */
+    pthread_mutex_t lock;
+    /* Under the lock. */
+    metal_recording *first, *last; /* Unfinished, in the order of their commits. */
+    bool completing;               /* A handler is working through that list. */
+    int64_t latest_host_time;
+};
+
+int gev_metal_stream_open(int device, int kind, gev_stream_info *info, void **stream);
+void gev_metal_stream_release(void *stream);
+int gev_metal_stream_query(void *stream);
+int gev_metal_gate_close(void *stream, void **gate);
+void gev_metal_gate_open(void *gate, void *after);
+
+/* torch.m */
+
+metal_route gev_metal_route_of(id<MTLCommandQueue> queue);
+int gev_metal_torch_synchronize(void);
+
+/* What to do on PyTorch's dispatch queue, where nothing of its own can come between. */
+typedef struct {
+    void (*before_commit)(id<MTLCommandBuffer> open_buffer, void *context);
+    void (*after_commit)(void *context);
+    void *context;
+} metal_torch_visit;
+
+int gev_metal_torch_commit(metal_torch_visit visit);
+
+#endif

@@ -1,0 +1,137 @@
+/* Asks the device what Apple does not document. */
+#include "internal.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+/* Half a gigabyte of fills keeps an Apple GPU busy for some milliseconds. */
+enum { FILL_BYTES = 32 << 20, FILLS = 16 };
+
+/* Seconds. A probe that takes longer goes on alone, and the host clock serves meanwhile. */
+static const double PATIENCE = 2;
+
+static void nap(void) { nanosleep(&(struct timespec){.tv_nsec = 500000}, NULL); }
+
+typedef struct {
+    metal_device *device;
+    id<MTLCommandBuffer> blit, marker; /* Retained. */
+    double committed_at, blit_reported_at;
+    bool in_order;
+    _Atomic int handlers_left;
+} probe;
+
+static int judge(const probe *run) {
+    if ([run->blit status] != MTLCommandBufferStatusCompleted ||
+        [run->marker status] != MTLCommandBufferStatusCompleted)
+        return 0;
+    double blit = [run->blit GPUEndTime], marker = [run->marker GPUEndTime];
+    run->device->lag_ms = (run->blit_reported_at - blit) * 1e3;
+    int findings = GEV_METAL_PROBED;
+    if (run->in_order) findings |= GEV_METAL_IN_ORDER;
+    if (marker > 0) findings |= GEV_METAL_MARKER_STAMPED;
+    if (marker > 0 && marker >= blit) findings |= GEV_METAL_MARKER_FOLLOWS;
+    if (gev_metal_plausible(blit, run->committed_at, run->blit_reported_at))
+        findings |= GEV_METAL_CLOCKS_AGREE;
+    return findings;
+}
+
+static void handler_done(probe *run) {
+    if (--run->handlers_left) return;
+    @autoreleasepool {
+        /* After a failure the next stream to be opened tries again. */
+        if (!(run->device->findings = judge(run))) run->device->probing = false;
+        [run->blit release];
+        [run->marker release];
+    }
+    free(run);
+}
+
+static bool start(metal_device *device) {
+    id<MTLCommandQueue> queue = [[device->metal newCommandQueue] autorelease];
+    id<MTLSharedEvent> event = [[device->metal newSharedEvent] autorelease];
+    id<MTLBuffer> memory =
+        [[device->metal newBufferWithLength:FILL_BYTES
+                                    options:MTLResourceStorageModePrivate] autorelease];
+    if (!queue || !event || !memory) return false;
+    id<MTLCommandBuffer> blit = [queue commandBuffer], marker = [queue commandBuffer];
+    probe *run = blit && marker ? calloc(1, sizeof *run) : NULL;
+    if (!run) return false;
+    run->device = device;
+    run->blit = [blit retain];
+    run->marker = [marker retain];
+    run->handlers_left = 2;
+
+    id<MTLBlitCommandEncoder> encoder = [blit blitCommandEncoder];
+    for (uint8_t i = 0; i < FILLS; i++)
+        [encoder fillBuffer:memory range:(NSRange){0, FILL_BYTES} value:i];
+    [encoder endEncoding];
+    [blit addCompletedHandler:^(id<MTLCommandBuffer> done) {
+      (void)done;
+      run->blit_reported_at = gev_metal_now();
+      handler_done(run);
+    }];
+    [marker encodeSignalEvent:event value:1];
+    [marker addCompletedHandler:^(id<MTLCommandBuffer> done) {
+      (void)done;
+      run->in_order = [run->blit status] >= MTLCommandBufferStatusCompleted;
+      handler_done(run);
+    }];
+    /* The marker is ready before the blit starts, so it has every chance to overtake it. */
+    [blit enqueue];
+    [marker commit];
+    run->committed_at = gev_metal_now();
+    [blit commit];
+    return true;
+}
+
+void gev_metal_probe(metal_device *device) {
+    if (device->findings) return;
+    if (!atomic_exchange(&device->probing, true)) {
+        device->probe_deadline = gev_metal_now() + PATIENCE;
+        if (!start(device)) device->probing = false;
+    }
+    while (device->probing && !device->findings && gev_metal_now() < device->probe_deadline) nap();
+}
+
+bool gev_metal_trusts_markers(metal_device *device) {
+    const int needed = GEV_METAL_MARKER_FOLLOWS | GEV_METAL_CLOCKS_AGREE;
+    return (device->findings & needed) == needed;
+}
+
+int gev_metal_findings(int index, double *lag_ms) {
+    metal_device *device = gev_metal_device(index);
+    if (!device) return gev_metal_core->error_status();
+    @autoreleasepool {
+        gev_metal_probe(device);
+    }
+    int findings = device->findings;
+    *lag_ms = device->lag_ms;
+    return findings;
+}
+
+/* Whether the event reaches 1 in time. */
+static bool is_signalled_within(id<MTLSharedEvent> event, double seconds) {
+    double deadline = gev_metal_now() + seconds;
+    while (![event signaledValue] && gev_metal_now() < deadline) nap();
+    return [event signaledValue];
+}
+
+int gev_metal_probe_wait(int index, int64_t duration) {
+    metal_device *device = gev_metal_device(index);
+    if (!device) return gev_metal_core->error_status();
+    @autoreleasepool {
+        id<MTLCommandQueue> queue = [[device->metal newCommandQueue] autorelease];
+        id<MTLSharedEvent> awaited = [[device->metal newSharedEvent] autorelease];
+        id<MTLSharedEvent> passed = [[device->metal newSharedEvent] autorelease];
+        id<MTLCommandBuffer> wait = [queue commandBuffer], later = [queue commandBuffer];
+        if (!awaited || !passed || !wait || !later) return gev_metal_fail_to_make("probe");
+        [wait encodeWaitForEvent:awaited value:1];
+        [later encodeSignalEvent:passed value:1];
+        [wait commit];
+        [later commit];
+        bool held = !is_signalled_within(passed, (double)duration * 1e-9);
+        [awaited setSignaledValue:1];
+        if (is_signalled_within(passed, 5 * PATIENCE)) return held;
+        return gev_metal_fail(GEV_E_DEVICE, "the buffer behind the wait never ran");
+    }
+}

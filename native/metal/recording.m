@@ -1,0 +1,223 @@
+/* A recording is a value of a pooled shared event, and the handler of the buffer that signals it.
+ * Completion always comes from the handler: a buffer that fails may never signal. */
+#include "internal.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static int create(void *device, void **item) {
+    metal_recording *recording = calloc(1, sizeof *recording);
+    if (!recording) return gev_metal_fail(GEV_E_MEMORY, "out of memory");
+    recording->device = device;
+    if (!(recording->event = [recording->device->metal newSharedEvent])) {
+        free(recording);
+        return gev_metal_fail_to_make("shared event");
+    }
+    *item = recording;
+    return GEV_OK;
+}
+
+static void destroy(void *device, void *item) {
+    (void)device;
+    @autoreleasepool {
+        [((metal_recording *)item)->event release];
+    }
+    free(item);
+}
+
+gev_pool *gev_metal_recording_pool(metal_device *device) {
+    return gev_metal_core->pool_new(create, destroy, device);
+}
+
+static metal_recording *take(metal_device *device) {
+    void *item;
+    if (gev_metal_core->pool_take(device->pool, &item)) return NULL;
+    metal_recording *recording = item;
+    /* An event's value only rises. Each recording has two: see `encode_marker`. */
+    recording->value += 2;
+    recording->references = 1;
+    recording->stream = NULL;
+    recording->stamp_is_trusted = recording->arrived = false;
+    recording->next = NULL;
+    return recording;
+}
+
+void gev_metal_recording_release(void *event) {
+    metal_recording *recording = event;
+    if (!--recording->references) gev_metal_core->pool_give(recording->device->pool, recording);
+}
+
+static void read_outcome(metal_recording *recording, id<MTLCommandBuffer> buffer) {
+    recording->host_time = gev_metal_core->now();
+    recording->device_time = 0;
+    recording->error[0] = '\0';
+    MTLCommandBufferStatus status = [buffer status];
+    if (status == MTLCommandBufferStatusCompleted) {
+        double stamp = [buffer GPUEndTime];
+        /* A user's buffer is no mere marker if it took time. */
+        bool trusted =
+            recording->stamp_is_trusted || (!recording->stream && stamp > [buffer GPUStartTime]);
+        if (trusted && gev_metal_plausible(stamp, recording->queued_at, gev_metal_now()))
+            recording->device_time = (int64_t)(stamp * 1e9);
+    } else if (status == MTLCommandBufferStatusError) {
+        NSError *error = [buffer error];
+        snprintf(recording->error, sizeof recording->error, "a Metal command buffer failed: %s",
+                 error ? [[error localizedDescription] UTF8String] : "Metal gives no reason");
+    } else {
+        snprintf(recording->error, sizeof recording->error,
+                 "the command buffer was released without being committed");
+    }
+}
+
+static void complete(metal_recording *recording) {
+    /* Or buffers that wait for it would wait until the system kills them. */
+    if ([recording->event signaledValue] < recording->value)
+        [recording->event setSignaledValue:recording->value];
+    gev_metal_core->complete(recording->mark, recording->host_time, recording->device_time,
+                             recording->error[0] ? recording->error : NULL);
+}
+
+static void drop_handlers_references(metal_recording *recording) {
+    gev_metal_core->release(recording->mark);
+    gev_metal_recording_release(recording);
+}
+
+/* Nothing promises that handlers run one at a time. Whichever finds the oldest recording arrived
+ * completes all that it can, so that a later event is never seen complete before an earlier one. */
+static void complete_in_order(metal_recording *arrived) {
+    metal_stream *stream = arrived->stream;
+    pthread_mutex_lock(&stream->lock);
+    arrived->arrived = true;
+    if (!stream->completing) {
+        stream->completing = true;
+        for (metal_recording *oldest; (oldest = stream->first) && oldest->arrived;) {
+            if (oldest->host_time < stream->latest_host_time)
+                oldest->host_time = stream->latest_host_time;
+            stream->latest_host_time = oldest->host_time;
+            pthread_mutex_unlock(&stream->lock);
+            complete(oldest);
+            pthread_mutex_lock(&stream->lock);
+            if (!(stream->first = oldest->next)) stream->last = NULL;
+            pthread_mutex_unlock(&stream->lock);
+            drop_handlers_references(oldest);
+            pthread_mutex_lock(&stream->lock);
+        }
+        stream->completing = false;
+    }
+    pthread_mutex_unlock(&stream->lock);
+    gev_metal_stream_release(stream);
+}
+
+static void encode(metal_recording *recording, id<MTLCommandBuffer> buffer, uint64_t value) {
+    gev_metal_core->retain(recording->mark);
+    recording->references++;
+    recording->queued_at = gev_metal_now();
+    [buffer addCompletedHandler:^(id<MTLCommandBuffer> done) {
+      @autoreleasepool {
+          read_outcome(recording, done);
+          if (recording->stream) {
+              complete_in_order(recording);
+          } else {
+              complete(recording);
+              drop_handlers_references(recording);
+          }
+      }
+    }];
+    [buffer encodeSignalEvent:recording->event value:value];
+}
+
+/* With the stream's lock held. Where a marker may overtake earlier work, so may its signal: it then
+ * signals the value that nobody waits for, and leaves the real one to the handler. */
+static void encode_marker(metal_recording *recording, id<MTLCommandBuffer> buffer) {
+    metal_stream *stream = recording->stream;
+    stream->references++;
+    *(stream->last ? &stream->last->next : &stream->first) = recording;
+    stream->last = recording;
+    encode(recording, buffer, recording->value - !recording->stamp_is_trusted);
+}
+
+/* PyTorch's dispatch queue keeps the list in the order of the commits. */
+static void encode_for_torch(id<MTLCommandBuffer> buffer, void *event) {
+    metal_recording *recording = event;
+    pthread_mutex_lock(&recording->stream->lock);
+    encode_marker(recording, buffer);
+    pthread_mutex_unlock(&recording->stream->lock);
+}
+
+static int commit_marker(metal_recording *recording) {
+    metal_stream *stream = recording->stream;
+    if (stream->route == METAL_TORCH)
+        return gev_metal_torch_commit(
+            (metal_torch_visit){.before_commit = encode_for_torch, .context = recording});
+    if (stream->route == METAL_TORCH_SYNCHRONOUS) {
+        recording->stamp_is_trusted = false;
+        if (gev_metal_torch_synchronize()) return gev_metal_core->error_status();
+    }
+    id<MTLCommandBuffer> buffer = [stream->queue commandBuffer];
+    if (!buffer) return gev_metal_fail_to_make("command buffer");
+    pthread_mutex_lock(&stream->lock);
+    encode_marker(recording, buffer);
+    [buffer commit];
+    pthread_mutex_unlock(&stream->lock);
+    return GEV_OK;
+}
+
+int gev_metal_record(void *native, gev_mark *mark, uint32_t flags, void **event) {
+    (void)flags; /* Every marker has both times, at no further cost. */
+    metal_stream *stream = native;
+    @autoreleasepool {
+        metal_recording *recording = *event = take(stream->device);
+        if (!recording) return gev_metal_core->error_status();
+        recording->mark = mark;
+        recording->stream = stream;
+        recording->stamp_is_trusted = gev_metal_trusts_markers(stream->device);
+        int status = commit_marker(recording);
+        if (status) gev_metal_recording_release(recording);
+        return status;
+    }
+}
+
+int gev_metal_encode_signal(gev_event *event, uintptr_t address) {
+    const gev_core *core = gev_metal_core;
+    @autoreleasepool {
+        id<MTLCommandBuffer> buffer = gev_metal_as_open_buffer(address);
+        metal_device *device = buffer ? gev_metal_device_of([buffer device]) : NULL;
+        metal_recording *recording = device ? take(device) : NULL;
+        if (!recording) return core->error_status();
+        gev_metal_probe(device);
+        recording->stamp_is_trusted = gev_metal_trusts_markers(device);
+        gev_mark *mark = recording->mark =
+            core->mark_new(&gev_metal_backend, device->index, core->event_flags(event), recording);
+        if (!mark) {
+            gev_metal_recording_release(recording);
+            return core->error_status();
+        }
+        int status = core->event_assign(event, mark);
+        if (!status) encode(recording, buffer, recording->value);
+        core->release(mark);
+        return status;
+    }
+}
+
+int gev_metal_encode_wait(gev_event *event, uintptr_t address) {
+    const gev_core *core = gev_metal_core;
+    @autoreleasepool {
+        id<MTLCommandBuffer> buffer = gev_metal_as_open_buffer(address);
+        gev_mark *mark = buffer ? core->event_mark(event) : NULL;
+        if (!mark) return core->error_status();
+        void *native = NULL;
+        int status = core->mark_native(&gev_metal_backend, mark, &native);
+        if (!native || core->mark_query(mark) != GEV_PENDING) {
+            core->release(mark);
+            return status;
+        }
+        metal_recording *recording = native;
+        [buffer encodeWaitForEvent:recording->event value:recording->value];
+        /* A buffer may be made not to retain what it uses, so the mark keeps the event for it. */
+        [buffer addCompletedHandler:^(id<MTLCommandBuffer> done) {
+          (void)done;
+          core->release(mark);
+        }];
+        return GEV_OK;
+    }
+}

@@ -28,8 +28,9 @@ enum gev_metal_finding {
     GEV_METAL_CLOCKS_AGREE = 16   /* The blit's lies between its commit and its handler. */
 };
 
-/* Findings or an error. `lag_ms` is from the blit's GPUEndTime to its handler. */
-GEV_EXPORT int gev_metal_findings(int device, double *lag_ms);
+/* Findings or an error. `lag_ms` is from the blit's GPUEndTime to its handler.
+ * With `afresh` the device is probed again, and later recordings go by the new findings. */
+GEV_EXPORT int gev_metal_findings(int device, int afresh, double *lag_ms);
 /* 1 if a wait in a buffer of its own holds the next buffer for `duration`, 0 if not, or an error.
  */
 GEV_EXPORT int gev_metal_probe_wait(int device, int64_t duration);

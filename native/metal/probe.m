@@ -86,10 +86,8 @@ static bool start(metal_device *device) {
 
 void gev_metal_probe(metal_device *device) {
     if (device->findings) return;
-    if (!atomic_exchange(&device->probing, true)) {
-        device->probe_deadline = gev_metal_now() + PATIENCE;
-        if (!start(device)) device->probing = false;
-    }
+    if (!device->probing) device->probe_deadline = gev_metal_now() + PATIENCE;
+    if (!atomic_exchange(&device->probing, true) && !start(device)) device->probing = false;
     while (device->probing && !device->findings && gev_metal_now() < device->probe_deadline) nap();
 }
 
@@ -98,9 +96,10 @@ bool gev_metal_trusts_markers(metal_device *device) {
     return (device->findings & needed) == needed;
 }
 
-int gev_metal_findings(int index, double *lag_ms) {
+int gev_metal_findings(int index, int afresh, double *lag_ms) {
     metal_device *device = gev_metal_device(index);
     if (!device) return gev_metal_core->error_status();
+    if (afresh && atomic_exchange(&device->findings, 0)) device->probing = false;
     @autoreleasepool {
         gev_metal_probe(device);
     }

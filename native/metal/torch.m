@@ -90,13 +90,13 @@ static int attach(void *library, id<MTLCommandQueue> *queue) {
             (metal_torch_visit){.before_commit = read_queue, .context = queue});
     }
     if (!(*(void **)&torch.synchronize_device = dlsym(library, SYNCHRONIZE)))
-        return gev_metal_fail(GEV_E_UNAVAILABLE, "it exports neither %s nor %s", missing,
+        return gev_metal_fail(GEV_E_UNAVAILABLE, "its library exports neither %s nor %s", missing,
                               SYNCHRONIZE);
     metal_device *device = gev_metal_device(0);
     if (!device) return gev_metal_core->error_status();
     if (!(*queue = [device->metal newCommandQueue])) return gev_metal_fail_to_make("command queue");
     attached_route = METAL_TORCH_SYNCHRONOUS;
-    return gev_metal_fail(GEV_DECLINED, "it does not export %s", missing);
+    return gev_metal_fail(GEV_DECLINED, "its library does not export %s", missing);
 }
 
 int gev_metal_attach_torch(const char *path, uintptr_t *address) {

@@ -9,6 +9,8 @@ import pytest
 
 from tests.doubles.metal import build, double
 
+pytestmark = pytest.mark.sanitize
+
 HERE = Path(__file__).parent
 FOLDERS = [build.NATIVE / name for name in ("core", "cpu", "metal")] + [build.HERE / "src"]
 

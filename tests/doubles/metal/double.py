@@ -102,6 +102,6 @@ def spell(switches):
 def environment(**switches):
     """What a new process needs in its environment to have an mps device."""
     return {
-        "GPUEVENT_METAL_LIBRARY": str(build.libraries() / "libgpuevent_metal.so"),
+        "GPUEVENT_MPS_LIBRARY": str(build.libraries() / "libgpuevent_metal.so"),
         "METAL_DOUBLE": spell(switches),
     }

@@ -1,0 +1,83 @@
+"""Finding the Metal library, and calling what it exports besides the backend table."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import warnings
+from typing import Any
+
+from gpuevent._native import check, ffi, lib
+from gpuevent.backend import Backend, built_in_library
+from gpuevent.errors import UnavailableError
+
+PROBED: int = lib.GEV_METAL_PROBED
+IN_ORDER: int = lib.GEV_METAL_IN_ORDER
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def warn(message: str) -> None:
+    """A warning that points at the user's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+class MetalLibrary(Backend):
+    def __init__(self) -> None:
+        super().__init__("mps", device_type=13)
+        self._functions: dict[str, Any] = {}
+        self._order_checked: set[int] = set()
+
+    def find_library(self) -> str:
+        if sys.platform != "darwin":
+            raise UnavailableError("Metal needs macOS")
+        return built_in_library("metal")
+
+    def check_usable(self) -> None:
+        """Raise without a device, and after fork, where a call into Metal would crash."""
+        check(lib.gev_device_count(self._require()))
+
+    def call(self, name: str, *arguments: object) -> int:
+        """Call `gev_metal_<name>`, and raise its error."""
+        self.check_usable()
+        if name not in self._functions:
+            self._functions[name] = self._function(f"gev_metal_{name}")
+        return check(self._functions[name](*arguments))
+
+    def findings(self, index: int, *, afresh: bool = False) -> tuple[int, float]:
+        """What the device's probe found, and the milliseconds from a buffer's end to its handler."""
+        lag_ms = ffi.new("double *")
+        return self.call("findings", index, afresh, lag_ms), lag_ms[0]
+
+    def warn_if_unordered(self, index: int) -> None:
+        if index in self._order_checked:
+            return
+        self._order_checked.add(index)
+        if self.findings(index)[0] & (PROBED | IN_ORDER) == PROBED:
+            warn(
+                f"mps:{index} completes command buffers out of order, so an event may complete "
+                "before work in an earlier buffer: use Event.encode_signal in that buffer, and "
+                "please report the output of `gpuevent selftest`"
+            )
+
+
+@functools.cache
+def signposts() -> dict[str, int] | None:
+    """The addresses of the functions of signpost.h, or None without the library. Opens no device."""
+    from gpuevent.mps import _backend
+
+    try:
+        driver = _backend._load()
+    except UnavailableError:
+        return None
+    found = {
+        name: lib.gev_driver_symbol(driver, f"gev_signpost_{name}".encode())
+        for name in ("enabled", "new_id", "begin", "end", "event")
+    }
+    if not all(found.values()):
+        return None
+    return {name: int(ffi.cast("uintptr_t", address)) for name, address in found.items()}

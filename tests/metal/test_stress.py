@@ -7,51 +7,62 @@ from pathlib import Path
 
 import pytest
 
+import build_native
 from tests.doubles.metal import build, double
+from tests.sanitize import harness
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.timeout(900)]
 
 HERE = Path(__file__).parent
-FOLDERS = [build.NATIVE / name for name in ("core", "cpu", "metal")] + [build.HERE / "src"]
 
 
 @functools.cache
-def program(sanitizer):
+def built(sanitizer):
+    """A folder with metal.so, which is the backend and the double, and the program `stress`."""
+
     def make(folder):
-        files = [path for each in FOLDERS for path in build.sources(each)]
-        files += [HERE / "stress.m", build.HERE / "src" / "libtorch_mps.mm"]
-        options = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-O0", "-rdynamic"]
-        build.compile_for_linux(folder / "stress", f"-I{build.NATIVE / 'core'}", *options, *files)
+        flags = [*harness.SANITIZERS[sanitizer], "-fno-sanitize=vptr", "-O0"]
+        files = [*build.sources(build.NATIVE / "metal"), *build.sources(build.HERE / "src")]
+        files.append(build.HERE / "src" / "libtorch_mps.mm")
+        build.compile_for_linux(folder / "metal.so", "-shared", *flags, *files)
+        files = [*build_native.core_sources(), HERE / "stress.m", folder / "metal.so"]
+        build.compile_for_linux(folder / "stress", f"-I{build.NATIVE}", *flags, *files)
         # The Objective-C runtime never frees its tables.
         (folder / "leaks").write_text("leak:libobjc\n")
 
     if build.missing():
         pytest.skip(build.missing())
-    return build.cached(sanitizer.partition(",")[0], [build.NATIVE, build.HERE, HERE], make)
+    return build.cached(sanitizer, [build.NATIVE, build.HERE, HERE], make)
 
 
-def stress(sanitizer, *arguments, **switches):
-    folder = program(sanitizer)
-    environment = os.environ | {
-        "METAL_DOUBLE": double.spell(switches | {"wait_limit_ms": 600_000}),
-        "LSAN_OPTIONS": f"suppressions={folder / 'leaks'}:print_suppressions=0",
+def environment(sanitizer, mode):
+    return {
+        "METAL_DOUBLE": double.spell(double.MODES[mode] | {"wait_limit_ms": 600_000}),
+        "LSAN_OPTIONS": f"suppressions={built(sanitizer) / 'leaks'}:print_suppressions=0",
     }
-    environment.pop("LD_PRELOAD", None)
-    command = [folder / "stress", *arguments]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
 
 
-@pytest.mark.timeout(900)
+def stress(sanitizer, mode, *arguments):
+    variables = os.environ | environment(sanitizer, mode)
+    command = [built(sanitizer) / "stress", *arguments]
+    return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+
+
 @pytest.mark.parametrize("mode", ["plain", "worst"])
-@pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
-def test_random_use_is_clean(sanitizer, mode):
-    done = stress(sanitizer, "1000", **double.MODES[mode])
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_own_buffers_failures_and_pytorch_are_clean(sanitizer, mode):
+    done = stress(sanitizer, mode, "1000")
     assert (done.returncode, done.stderr) == (0, "")
     assert int(done.stdout.split()[0]) > 4000
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_the_stress_of_every_backend_is_clean(sanitizer):
+    library, variables = built(sanitizer) / "metal.so", environment(sanitizer, "worst")
+    harness.assert_clean(harness.run_stress(sanitizer, library, "mps", count=10_000, env=variables))
+
+
 @pytest.mark.parametrize(("fault", "words"), [("leak", "all_gone"), ("race", "data race")])
 def test_a_planted_fault_is_caught(fault, words):
-    done = stress("thread", "5", fault)
+    done = stress("thread", "plain", "5", fault)
     assert done.returncode != 0 and words in done.stderr

@@ -138,7 +138,7 @@ def signpost_labels(index: int) -> str:
     if not tool or not functions:
         return "not asked: there is no `log` command"
     emit = ffi.cast("void (*)(int, const char *, double)", functions["event"])
-    command = [tool, "stream", "--signpost", "--style", "ndjson", "--timeout", "1m"]
+    command = [tool, "stream", "--signpost", "--style", "ndjson"]
     command += ["--predicate", 'subsystem == "gpuevent"']
     deadline, output, message = time.monotonic() + PATIENCE, b"", None
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as reader:

@@ -25,6 +25,12 @@ static void append(DoubleBuffer *buffer, command made) {
     buffer->has_work |= made.kind == WORK;
 }
 
+static void doom(DoubleBuffer *buffer) {
+    command *fault = malloc(sizeof *fault);
+    *fault = (command){.kind = FAULT, .next = buffer->commands};
+    buffer->commands = fault;
+}
+
 @interface DoubleEncoder : NSObject <MTLBlitCommandEncoder> {
   @public
     DoubleBuffer *owner;
@@ -123,13 +129,10 @@ static void append(DoubleBuffer *buffer, command made) {
     status = MTLCommandBufferStatusCommitted;
     committed_at = double_now();
     ADD(commits, 1);
-    bool held_too_long =
-        VALUE(gate_limit_ms) && (committed_at - enqueued_at) * 1e3 > VALUE(gate_limit_ms);
-    if (held_too_long || (VALUE(fail_commits) > 0 && ADD(fail_commits, -1) >= 0)) {
-        command *fault = malloc(sizeof *fault);
-        *fault = (command){.kind = FAULT, .next = commands};
-        commands = fault;
-    }
+    if (VALUE(gate_limit_ms) && (committed_at - enqueued_at) * 1e3 > VALUE(gate_limit_ms))
+        for (DoubleBuffer *held = self; held; held = held->next) doom(held);
+    else if (VALUE(fail_commits) > 0 && ADD(fail_commits, -1) >= 0)
+        doom(self);
     pthread_mutex_unlock(&gpu_lock);
     double_wake();
 }

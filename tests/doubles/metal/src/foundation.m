@@ -11,6 +11,9 @@ typedef struct {
 
 static prefix *prefix_of(id object) { return (prefix *)object - 1; }
 
+/* GCC's runtime does not register the protocols that clang emits, so its functions refuse them. */
+static const char *name_of(Protocol *protocol) { return ((const char **)protocol)[1]; }
+
 typedef struct deferred {
     id object;
     struct deferred *next;
@@ -51,9 +54,14 @@ static _Thread_local NSAutoreleasePool *pool;
     return self;
 }
 - (BOOL)conformsToProtocol:(Protocol *)protocol {
-    for (Class class = object_getClass(self); class; class = class_getSuperclass(class))
-        if (class_conformsToProtocol(class, protocol)) return YES;
-    return NO;
+    bool found = false;
+    for (Class kind = object_getClass(self); kind; kind = class_getSuperclass(kind)) {
+        Protocol **adopted = class_copyProtocolList(kind, NULL);
+        for (Protocol **each = adopted; each && *each; each++)
+            found |= strcmp(name_of(*each), name_of(protocol)) == 0;
+        free(adopted);
+    }
+    return found;
 }
 - (void)dealloc {
     free(prefix_of(self));

@@ -1,5 +1,6 @@
 """What the backend does with Metal, seen through the double's counters and switches."""
 
+import itertools
 import threading
 
 import pytest
@@ -21,11 +22,15 @@ metal = double.load()
 
 
 def script(code, **switches):
-    return output_of(f"exec({PRELUDE!r})\nif True:{code}", env=double.environment(**switches), cwd=ROOT)
+    return output_of(
+        f"exec({PRELUDE!r})\nif True:{code}", env=double.environment(**switches), cwd=ROOT
+    )
 
 
 def test_steady_recording_makes_no_event_and_one_buffer_each():
-    in_flight, made, commits = map(int, script("""
+    in_flight, made, commits = map(
+        int,
+        script("""
         stream, events = ge.mps.Stream(), [ge.mps.Event() for _ in range(50)]
         def batch():
             with stream.hold(LONG):
@@ -36,7 +41,8 @@ def test_steady_recording_makes_no_event_and_one_buffer_each():
         for _ in range(2000):
             batch()
         print(len(events), metal["events_made"] - made, metal["commits"] - commits)
-    """).split())
+    """).split(),
+    )
     assert commits == 100_000 + 2000  # And a gate for each batch.
     assert made <= 4 * in_flight
 
@@ -105,7 +111,7 @@ def test_racing_handlers_never_reorder_events():
         stream = ge.mps.Stream()
         with stream.hold(LONG):
             events = [timed(stream) for _ in range(500)]
-        for earlier, later in zip(events, events[1:], strict=False):
+        for earlier, later in itertools.pairwise(events):
             later.synchronize(LONG)
             assert earlier.elapsed_time(later, wait=False) >= 0
 
@@ -146,13 +152,19 @@ def test_running_out_of_metal_objects_is_an_error_that_loses_nothing(metal):
 
 
 def test_a_mac_without_a_device_still_has_the_cpu_and_signposts():
-    assert script("""
+    assert (
+        script(
+            """
         del os.environ["GPUEVENT_DEVICE"]
         from gpuevent.mps import _library
         print(_library.signposts() is not None, metal["calls"], ge.mps.unavailable_reason())
         assert "mps" not in {device.type for device in ge.devices()}
         ge.cpu.Stream().record_event().synchronize()
-    """, devices=0) == "True 0 Metal reports no device"
+    """,
+            devices=0,
+        )
+        == "True 0 Metal reports no device"
+    )
 
 
 def test_a_device_is_found_where_there_is_no_default_one():
@@ -160,7 +172,8 @@ def test_a_device_is_found_where_there_is_no_default_one():
 
 
 def test_each_device_is_listed_once_and_keeps_its_queues():
-    script("""
+    script(
+        """
         assert [ge.Device("mps", i).name for i in range(ge.mps.device_count())] == [
             "Metal double 0", "Metal double 1"]
         first, second = ge.mps.Stream(0), ge.mps.Stream(1)
@@ -175,11 +188,14 @@ def test_each_device_is_listed_once_and_keeps_its_queues():
         with pytest.raises(RuntimeError, match="mps:1"), Buffer(queue) as buffer:
             event.encode_signal(buffer)
         second.synchronize(LONG)
-    """, devices=2)
+    """,
+        devices=2,
+    )
 
 
 def test_a_gpu_that_stands_still_delays_the_first_stream_only_and_times_out():
-    script("""
+    script(
+        """
         event = timed(ge.mps.Stream())
         with pytest.raises(TimeoutError):
             event.synchronize(0.01)
@@ -191,19 +207,26 @@ def test_a_gpu_that_stands_still_delays_the_first_stream_only_and_times_out():
             event.synchronize(LONG)
             return event.clock
         assert eventually(lambda: clock() == "device")
-    """, hang=1)
+    """,
+        hang=1,
+    )
 
 
 def test_completion_out_of_order_is_warned_of():
-    script("""
+    script(
+        """
         with pytest.warns(RuntimeWarning, match="out of order"):
             ge.mps.Stream().command_queue
         ge.mps.default_stream()
-    """, overlap=1, unordered_completion=1)
+    """,
+        overlap=1,
+        unordered_completion=1,
+    )
 
 
 def test_after_fork_nothing_enters_metal():
-    assert script("""
+    assert (
+        script("""
         from gpuevent.mps import _library
         import ctypes
         enabled = ctypes.CFUNCTYPE(ctypes.c_int)(_library.signposts()["enabled"])
@@ -219,4 +242,6 @@ def test_after_fork_nothing_enters_metal():
             live_objects()
             os._exit(enabled())
         print(os.wait()[1], enabled())
-    """) == "0 1"
+    """)
+        == "0 1"
+    )

@@ -106,7 +106,7 @@ class Apple:
 
 
 SCAFFOLDING = (
-    r'|#(pragma|include|import|ifdef|endif).*|@end|@protocol \w+;|\}( \w+;)?|extern "C" \{'
+    r'|#(pragma|include|import|ifdef|else|endif).*|@end|@protocol \w+;|\}( \w+;)?|extern "C" \{'
     r"|typedef long NSInteger;|typedef unsigned long NSUInteger;|typedef struct _NSRange \{"
     r"|__attribute__\(\(objc_root_class\)\)|Class isa;"
 )

@@ -61,13 +61,15 @@ def test_the_metal_library(architecture, tmp_path):
 @pytest.mark.parametrize("architecture", ["aarch64", "x86_64"])
 def test_the_core_needs_only_libsystem(architecture):
     sources = build_native.core_sources()
-    own = [path for folder in {path.parent for path in sources} for path in folder.glob("gpuevent_*.h")]
+    own = [
+        path for folder in {path.parent for path in sources} for path in folder.glob("gpuevent_*.h")
+    ]
     wanted = declared(NATIVE / "include" / "gpuevent.h", *own)
     assert cross_build("core", architecture, sources) == wanted
 
 
 def test_a_call_that_only_linux_has_is_caught(tmp_path):
     source = tmp_path / "linux.c"
-    source.write_text('int prctl(int);\n__attribute__((used)) int f(void) { return prctl(1); }\n')
+    source.write_text("int prctl(int);\n__attribute__((used)) int f(void) { return prctl(1); }\n")
     with pytest.raises(build_native.BuildError, match=r"linux\.dylib"):
         cross_build("linux", "aarch64", [source])

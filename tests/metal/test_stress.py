@@ -21,9 +21,14 @@ def built(sanitizer):
     """A folder with metal.so, which is the backend and the double, and the program `stress`."""
 
     def make(folder):
-        flags = [*harness.SANITIZERS[sanitizer], "-fno-sanitize=vptr", "-O0"]
+        # PyTorch's functions are called, on purpose, through types that hide its classes.
+        flags = [*harness.SANITIZERS[sanitizer], "-fno-sanitize=vptr,function", "-O0"]
+        # Clang has TSan look away during each dealloc, by calls that a library cannot reach.
+        (folder / "look.c").write_text(
+            "void __tsan_ignore_thread_begin(void) {}\nvoid __tsan_ignore_thread_end(void) {}\n"
+        )
         files = [*build.sources(build.NATIVE / "metal"), *build.sources(build.HERE / "src")]
-        files.append(build.HERE / "src" / "libtorch_mps.mm")
+        files += [build.HERE / "src" / "libtorch_mps.mm", folder / "look.c"]
         build.compile_for_linux(folder / "metal.so", "-shared", *flags, *files)
         files = [*build_native.core_sources(), HERE / "stress.m", folder / "metal.so"]
         build.compile_for_linux(folder / "stress", f"-I{build.NATIVE}", *flags, *files)

@@ -23,7 +23,9 @@ def run(environment, code):
 
 @pytest.mark.parametrize("switches", [{}, {"overlap": 1, "racing_handlers": 1}, {"zero_stamps": 1}])
 def test_a_record_lands_behind_uncommitted_work(with_torch, switches):
-    run(with_torch(**switches), """
+    run(
+        with_torch(**switches),
+        """
         import time, torch
         torch.launch(0.1)
         began = time.monotonic()
@@ -32,11 +34,14 @@ def test_a_record_lands_behind_uncommitted_work(with_torch, switches):
         ge.synchronize()
         assert time.monotonic() - began >= 0.2
         torch.mps.synchronize()
-    """)
+    """,
+    )
 
 
 def test_a_hold_keeps_earlier_work_in_front_and_later_work_behind(with_torch):
-    run(with_torch(), """
+    run(
+        with_torch(),
+        """
         import torch
         stream = ge.mps.default_stream()
         assert stream.stream_id == 0 and stream == ge.Stream.from_external(torch.Stream())
@@ -49,11 +54,14 @@ def test_a_hold_keeps_earlier_work_in_front_and_later_work_behind(with_torch):
         with stream.hold(LONG):
             for _ in range(stream._state.info.queue_depth):
                 stream.record_event()
-    """)
+    """,
+    )
 
 
 def test_its_work_waits_for_a_cpu_stream(with_torch):
-    run(with_torch(), """
+    run(
+        with_torch(),
+        """
         import time, torch
         host = ge.cpu.Stream()
         with host.hold(LONG):
@@ -62,11 +70,14 @@ def test_its_work_waits_for_a_cpu_stream(with_torch):
             time.sleep(0.05)
             assert not end.query()
         end.synchronize(LONG)
-    """)
+    """,
+    )
 
 
 def test_it_is_followed_when_imported_late_and_other_queues_warn_once(with_torch):
-    run(with_torch(), """
+    run(
+        with_torch(),
+        """
         early = ge.mps.default_stream()
         timed(early)
         assert "torch" not in sys.modules
@@ -77,21 +88,27 @@ def test_it_is_followed_when_imported_late_and_other_queues_warn_once(with_torch
         with pytest.warns(RuntimeWarning, match="PyTorch's work is not on this stream"):
             timed(early)
         timed(ge.mps.Stream())
-    """)
+    """,
+    )
 
 
 def test_timing_beside_mlx_warns_once(with_torch):
-    run(with_torch(), """
+    run(
+        with_torch(),
+        """
         from types import SimpleNamespace as Module
         sys.modules["mlx.core"] = Module(metal=Module(is_available=lambda: True))
         with pytest.warns(RuntimeWarning, match="MLX's work"):
             timed(ge.mps.default_stream())
         timed(ge.mps.default_stream())
-    """)
+    """,
+    )
 
 
 def test_its_failures_exceptions_and_other_streams_are_errors(with_torch):
-    run(with_torch(), """
+    run(
+        with_torch(),
+        """
         import torch
         stream = ge.mps.default_stream()
         with pytest.raises(ge.DeviceError, match="Address Fault"):
@@ -109,11 +126,14 @@ def test_its_failures_exceptions_and_other_streams_are_errors(with_torch):
             ge.mps.Event().record(torch.Stream(3))
         torch.stand_in.stand_in_use_other_stream(0)
         stream.synchronize(LONG)
-    """)
+    """,
+    )
 
 
 def test_a_missing_symbol_falls_back_to_synchronizing_with_one_warning(with_torch):
-    run(with_torch("libtorch_lacking.so"), """
+    run(
+        with_torch("libtorch_lacking.so"),
+        """
         import time, torch
         with pytest.warns(RuntimeWarning, match="get_dispatch_queue.*synchronizes") as caught:
             began = time.monotonic()
@@ -124,14 +144,18 @@ def test_a_missing_symbol_falls_back_to_synchronizing_with_one_warning(with_torc
         assert start.elapsed_time(end) >= 99.9
         with pytest.raises(RuntimeError, match="event.synchronize"):
             ge.mps.default_stream().hold().__enter__()
-    """)
+    """,
+    )
 
 
 def test_a_library_that_is_not_found_is_never_silent(with_torch):
-    run(with_torch(name="renamed.dylib"), """
+    run(
+        with_torch(name="renamed.dylib"),
+        """
         import torch
         with pytest.warns(RuntimeWarning) as caught:
             time_of(0)
         first, second = (str(warning.message) for warning in caught)
         assert "is not loaded" in first and "not on this stream" in second
-    """)
+    """,
+    )

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -32,9 +33,9 @@ def objc_headers():
 
 def missing():
     """Why the double cannot be built here, or None."""
-    if CLANG and shutil.which("gcc") and objc_headers().is_dir():
-        if Path("/usr/include/Block.h").exists():
-            return None
+    has_blocks = sys.platform == "linux" and Path("/usr/include/Block.h").exists()
+    if has_blocks and CLANG and shutil.which("gcc") and objc_headers().is_dir():
+        return None
     return "the Metal double needs Linux with clang-19, libobjc-12-dev and libblocksruntime-dev"
 
 

@@ -13,7 +13,7 @@ zero_stamps=N           every Nth buffer without work has no GPU times
 early_stamps            a buffer without work ends, by its GPU times, when it was committed
 stamp_skew_ms           added to all GPU times
 wait_limit_ms           a buffer that waits this long is killed (5000)
-gate_limit_ms           a buffer that is committed this long after `enqueue` fails, with those behind
+gate_limit_ms           a buffer committed this long after `enqueue` fails, with those behind it
 fail_commits=N          the next N buffers fail and signal nothing
 hang                    the GPU stands still
 out_of_memory           no queue, buffer, event or memory can be made

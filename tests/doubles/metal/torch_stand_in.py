@@ -1,4 +1,4 @@
-"""Copied into a folder as `torch/__init__.py`: the little of PyTorch that gpuevent meets on a Mac."""
+"""The little of PyTorch that gpuevent meets on a Mac. Tests copy it to `torch/__init__.py`."""
 
 import ctypes
 from pathlib import Path

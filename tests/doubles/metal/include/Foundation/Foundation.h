@@ -14,6 +14,9 @@ typedef struct _NSRange {
     NSUInteger length;
 } NSRange;
 
+#ifdef __APPLE__
+#import <objc/NSObject.h>
+#else
 @protocol NSObject
 - (instancetype)retain;
 - (void)release;
@@ -28,6 +31,7 @@ __attribute__((objc_root_class))
 + (instancetype)alloc;
 - (instancetype)init;
 @end
+#endif
 
 @interface NSString : NSObject
 + (NSString *)stringWithCString:(const char *)text encoding:(NSUInteger)encoding;

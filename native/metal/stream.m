@@ -108,7 +108,7 @@ static int close_gate(gate *closing) {
 }
 
 int gev_metal_gate_close(void *stream, void **closed) {
-    gate *closing = malloc(sizeof *closing);
+    gate *closing = calloc(1, sizeof *closing);
     if (!closing) return gev_metal_fail(GEV_E_MEMORY, "out of memory");
     closing->stream = stream;
     @autoreleasepool {

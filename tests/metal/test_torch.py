@@ -92,6 +92,20 @@ def test_it_is_followed_when_imported_late_and_other_queues_warn_once(with_torch
     )
 
 
+def test_the_device_waits_for_it_whichever_stream_is_current(with_torch):
+    run(
+        with_torch(),
+        """
+        ge.set_stream(ge.mps.Stream())
+        import time, torch
+        began = time.monotonic()
+        torch.launch(0.1)
+        ge.mps.synchronize()
+        assert time.monotonic() - began >= 0.1
+    """,
+    )
+
+
 def test_timing_beside_mlx_warns_once(with_torch):
     run(
         with_torch(),

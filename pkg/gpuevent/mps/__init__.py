@@ -61,7 +61,7 @@ class _Backend(MetalLibrary):
         return _probes.questions(index)
 
     def _reveal_stream(self, stream: _stream.Stream) -> None:
-        self.call("share_queue", stream._handle)
+        self.call("share_queue", stream)
         self.warn_if_unordered(stream.device_index)
 
 
@@ -80,7 +80,7 @@ class Event(_event.BackendEvent, backend=_backend):
         address = _buffer_address(self, command_buffer)
         if self._flags & _event.TIMING:
             _warn_if_timed_twice(self, address)
-        _backend.call("encode_signal", self._handle, address)
+        _backend.call("encode_signal", self, address)
 
     def encode_wait(self, command_buffer: object) -> None:
         """Make the rest of your own `MTLCommandBuffer` wait for the recording as it stands.
@@ -91,7 +91,7 @@ class Event(_event.BackendEvent, backend=_backend):
         """
         address = _buffer_address(self, command_buffer)
         self.query()
-        _backend.call("encode_wait", self._handle, address)
+        _backend.call("encode_wait", self, address)
 
 
 def _buffer_address(event: Event, command_buffer: object) -> int:
@@ -122,7 +122,7 @@ class Stream(_stream.Stream, backend=_backend):
 
     @property
     def command_queue(self) -> int:
-        """The queue's address, good while the stream lives. Buffers committed there are its work."""
+        """The queue's address, good while the stream lives. Buffers on it are the stream's work."""
         return self.native_handle
 
     def _wrap(self: _S, obj: object, device: DeviceLike) -> _S:

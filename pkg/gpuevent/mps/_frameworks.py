@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import Any
 
-from gpuevent._native import ffi, lib, text
+from gpuevent._native import check, ffi, lib, text
 from gpuevent._stream import Stream
 from gpuevent._stream_state import StreamState
 from gpuevent.errors import UnavailableError
@@ -56,10 +56,10 @@ class Frameworks:
         backend = self._backend
         library = os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.dylib")
         queue = ffi.new("uintptr_t *")
+        check(lib.gev_device_count(backend._require()))  # No device, or a fork, is not its fault.
         try:
             self.synchronizes = bool(backend.call("attach_torch", os.fsencode(library), queue))
         except UnavailableError as error:
-            backend.check_usable()
             return f"{error}: call torch.mps.synchronize() before each record and wait"
         reason = text(lib.gev_error_message())
         index = backend.call("queue_device", queue[0])

@@ -6,9 +6,9 @@ import functools
 import os
 import sys
 import warnings
-from typing import Any
+from collections.abc import Callable
 
-from gpuevent._native import check, ffi, lib
+from gpuevent._native import ffi, lib
 from gpuevent.backend import Backend, built_in_library
 from gpuevent.errors import UnavailableError
 
@@ -29,7 +29,7 @@ def warn(message: str) -> None:
 class MetalLibrary(Backend):
     def __init__(self) -> None:
         super().__init__("mps", device_type=13)
-        self._functions: dict[str, Any] = {}
+        self._functions: dict[str, Callable[..., int]] = {}
         self._order_checked: set[int] = set()
 
     def find_library(self) -> str:
@@ -37,19 +37,14 @@ class MetalLibrary(Backend):
             raise UnavailableError("Metal needs macOS")
         return built_in_library("metal")
 
-    def check_usable(self) -> None:
-        """Raise without a device, and after fork, where a call into Metal would crash."""
-        check(lib.gev_device_count(self._require()))
-
     def call(self, name: str, *arguments: object) -> int:
         """Call `gev_metal_<name>`, and raise its error."""
-        self.check_usable()
         if name not in self._functions:
-            self._functions[name] = self._function(f"gev_metal_{name}")
-        return check(self._functions[name](*arguments))
+            self._functions[name] = self.function(f"gev_metal_{name}")
+        return self._functions[name](*arguments)
 
     def findings(self, index: int, *, afresh: bool = False) -> tuple[int, float]:
-        """What the device's probe found, and the milliseconds from a buffer's end to its handler."""
+        """What the device's probe found, and the milliseconds from its end to its handler."""
         lag_ms = ffi.new("double *")
         return self.call("findings", index, afresh, lag_ms), lag_ms[0]
 
@@ -67,7 +62,7 @@ class MetalLibrary(Backend):
 
 @functools.cache
 def signposts() -> dict[str, int] | None:
-    """The addresses of the functions of signpost.h, or None without the library. Opens no device."""
+    """The addresses of signpost.h's functions, or None without the library. Opens no device."""
     from gpuevent.mps import _backend
 
     try:

@@ -1,4 +1,4 @@
-"""The forms in which Python holds an Objective-C object. The library checks what is at the address."""
+"""The forms in which Python holds an Objective-C object. The library checks each address."""
 
 from __future__ import annotations
 

@@ -79,7 +79,8 @@ def marker_cost(index: int) -> str:
     gaps_us = [a.elapsed_time(b) * 1e3 for a, b in zip(events[::2], events[1::2], strict=True)]
     return (
         f"{record_us:.1f} us to record; an empty interval reads "
-        f"{statistics.median(gaps_us):.1f} us (at most {max(gaps_us):.1f}) on the {events[-1].clock} clock"
+        f"{statistics.median(gaps_us):.1f} us (at most {max(gaps_us):.1f}) "
+        f"on the {events[-1].clock} clock"
     )
 
 

@@ -1,0 +1,239 @@
+/* Beginning and ending intervals: all that the profiled threads do. */
+#include "trace.h"
+
+/* Memory for intervals that streams have yet to reach. Past it, streams' sides are dropped: the
+ * alternative would be to wait for a device. */
+#define MOST_HELD (64 << 20)
+#define SIZE_OF_MARKS 512 /* Two, with their places in a queue. */
+
+static _Atomic size_t held;
+
+static void hold(trace_interval *interval) {
+    if (!interval->held) held += interval->held = interval->size + SIZE_OF_MARKS;
+}
+
+void gev_trace_release(trace_interval *interval) {
+    if (atomic_fetch_sub_explicit(&interval->references, 1, memory_order_acq_rel) != 1) return;
+    if (interval->held) held -= interval->held;
+    if (interval->signpost) gev_signpost_free(interval->signpost);
+    free(interval);
+}
+
+static trace_interval *new_interval(int kind, const char *name, const char *args) {
+    size_t name_size = strlen(name) + 1, args_size = strlen(args) + 1;
+    size_t size = sizeof(trace_interval) + name_size + args_size;
+    trace_interval *interval = malloc(size);
+    if (!interval) return NULL;
+    *interval = (trace_interval){.references = 1, .kind = kind, .epoch = gev_epoch, .size = size};
+    memcpy(interval->name, name, name_size);
+    interval->args = memcpy(interval->name + name_size, args, args_size);
+    return interval;
+}
+
+/* Locked. */
+static void queue(gev_trace *trace, trace_interval *interval, int side, bool ends) {
+    trace_point *point = &interval->points[side][ends];
+    point->interval = interval;
+    point->track = interval->points[side][0].track;
+    point->side = (unsigned char)side;
+    point->ends = ends;
+    gev_retain(point->mark);
+    trace_queue_add(&trace->points, point);
+}
+
+/* Locked. Hands the sides that have a track to the trace. */
+static void queue_beginning(gev_trace *trace, trace_interval *interval) {
+    for (int side = TRACE_HOST; side <= TRACE_STREAM; side++) {
+        if (!interval->points[side][0].track) continue;
+        interval->sides[side] = true;
+        interval->unread++;
+        queue(trace, interval, side, false);
+    }
+    if (!interval->unread) return;
+    interval->trace = trace->serial;
+    interval->references++;
+    gev_trace_add_backlog(trace, interval->size);
+}
+
+/* Locked. The trace that has the interval, if that is still recording. */
+static gev_trace *trace_of(trace_interval *interval) {
+    gev_trace *trace = gev_trace_now;
+    return trace && trace->serial == interval->trace ? trace : NULL;
+}
+
+static bool is_idle_cpu(gev_stream *stream) {
+    return stream->driver->on_host && stream->driver->table.stream_query(stream->native) == GEV_OK;
+}
+
+/* Returns the point's fate. A graph capture runs nothing, and must not be given our marks. */
+static int stamp(trace_point *point, gev_stream *stream) {
+    int status = gev_stream_capturing(stream);
+    if (status) return status == GEV_CAPTURED ? TRACE_OMITTED : TRACE_LOST;
+    if (held > MOST_HELD && !point->ends) return TRACE_LOST;
+    point->mark = gev_queue_record(stream, GEV_TIMING);
+    return point->mark ? TRACE_SHOWN : TRACE_LOST;
+}
+
+static bool is_command(int kind) { return kind == GEV_TRACE_WORK || kind == GEV_TRACE_WAIT; }
+
+static uintptr_t begin(int kind, bool on_host, gev_stream *stream, const char *name,
+                       const char *args) {
+    bool signposts = !is_command(kind) && gev_signposts_wanted();
+    if (!signposts && !gev_trace_now) return GEV_TRACE_NOTHING;
+    /* Inside a task, a mark on its own stream would land behind the task. */
+    if (stream && stream->lane == gev_running_lane && !is_command(kind)) stream = NULL;
+    trace_interval *interval = new_interval(kind, name, args);
+
+    gev_lock();
+    gev_trace *trace = gev_trace_with_room();
+    trace_track *thread = trace && on_host ? gev_trace_thread_track(trace) : NULL;
+    bool unnamed = trace && on_host && !thread;
+    bool refused = trace && !unnamed && (!interval || gev_trace_full(trace));
+    if (refused) trace->dropped += on_host + (stream != NULL);
+    uint64_t serial = trace && !refused ? trace->serial : 0;
+    gev_unlock();
+    if (unnamed || !interval || !(serial || signposts)) {
+        free(interval);
+        return unnamed ? GEV_TRACE_UNNAMED_THREAD : GEV_TRACE_NOTHING;
+    }
+
+    trace_point *host = interval->points[TRACE_HOST], *device = interval->points[TRACE_STREAM];
+    host->time = gev_now();
+    device->time = host->time + 1;
+    int fate = stream ? TRACE_SHOWN : TRACE_OMITTED;
+    if (stream) interval->began_idle = is_idle_cpu(stream);
+    if (stream && (signposts || !interval->began_idle)) fate = stamp(device, stream);
+    if (fate == TRACE_SHOWN) gev_retain(interval->stream = stream);
+    gev_mark *mark = device->mark;
+    if (mark) hold(interval);
+    if (signposts && kind == GEV_TRACE_MARK)
+        gev_signpost_instant(name);
+    else if (signposts)
+        gev_signpost_began(interval, mark);
+
+    gev_lock();
+    if ((trace = gev_trace_now) && trace->serial == serial) {
+        interval->id = gev_ticket();
+        host->track = thread;
+        if (fate == TRACE_SHOWN && (device->track = gev_trace_stream_track(trace, stream))) {
+            device->track->commands += is_command(kind);
+            interval->commands = device->track->commands - is_command(kind);
+        } else if (fate != TRACE_OMITTED) {
+            trace->dropped++;
+        }
+        queue_beginning(trace, interval);
+    }
+    gev_unlock();
+    gev_release(mark);
+    if (kind != GEV_TRACE_MARK) return (uintptr_t)interval;
+    gev_trace_release(interval);
+    return GEV_TRACE_NOTHING;
+}
+
+uintptr_t gev_trace_begin(int kind, gev_stream *stream, const char *name, const char *args) {
+    return begin(kind, true, kind == GEV_TRACE_MARK ? NULL : stream, name, args);
+}
+
+static trace_interval *interval_of(uintptr_t token) {
+    trace_interval *interval = token > GEV_TRACE_UNNAMED_THREAD ? (trace_interval *)token : NULL;
+    return interval && interval->epoch == gev_epoch ? interval : NULL;
+}
+
+static void end(trace_interval *interval, bool on_host) {
+    trace_point *host = &interval->points[TRACE_HOST][1];
+    trace_point *device = &interval->points[TRACE_STREAM][1];
+    gev_stream *stream = interval->stream;
+    bool idle = stream && is_idle_cpu(stream);
+    gev_mark *mark = NULL;
+    int64_t now = gev_now();
+    if (stream) {
+        interval->stream = NULL;
+        device->time = now;
+        device->ends = true;
+        if (interval->signpost || (!idle && gev_trace_now)) device->fate = stamp(device, stream);
+        if ((mark = device->mark)) {
+            hold(interval);
+            now = gev_now();
+        }
+        if (interval->signpost) gev_signpost_ended_on_stream(interval, mark);
+    }
+    if (on_host && interval->signpost) gev_signpost_ended(interval);
+
+    gev_lock();
+    gev_trace *trace = trace_of(interval);
+    if (trace && stream && interval->sides[TRACE_STREAM]) {
+        /* A cpu stream that did nothing would only repeat the host's interval. */
+        if (idle && interval->began_idle &&
+            interval->commands == interval->points[TRACE_STREAM][0].track->commands)
+            device->fate = TRACE_OMITTED;
+        queue(trace, interval, TRACE_STREAM, true);
+    }
+    if (trace && on_host && interval->sides[TRACE_HOST]) {
+        host->time = now;
+        queue(trace, interval, TRACE_HOST, true);
+    }
+    gev_unlock();
+    gev_release(mark);
+    gev_release(stream);
+}
+
+void gev_trace_end_on_stream(uintptr_t token) {
+    trace_interval *interval = interval_of(token);
+    if (interval) end(interval, false);
+}
+
+void gev_trace_waited_for(uintptr_t token, gev_mark *mark) {
+    trace_interval *interval = interval_of(token);
+    if (interval && mark) interval->source = mark->ticket;
+}
+
+void gev_trace_end(uintptr_t token) {
+    trace_interval *interval = interval_of(token);
+    if (!interval) return;
+    end(interval, true);
+    gev_trace_release(interval);
+}
+
+/* The recording itself is given a timestamp, so that the arrow from it costs the device nothing
+ * more. Events that others can see keep the flags that they were made with. */
+static gev_mark *observe_record(gev_stream *stream, uint32_t flags) {
+    if (flags & ~(uint32_t)(GEV_TIMING | GEV_BLOCKING) || held > MOST_HELD)
+        return gev_queue_record(stream, flags);
+    int64_t queued = gev_now();
+    gev_mark *mark = gev_queue_record(stream, flags | GEV_TIMING);
+    if (!mark || mark->state == GEV_CAPTURED) return mark;
+    trace_interval *interval = new_interval(GEV_TRACE_RECORD, "", "");
+    if (!interval) return mark;
+    hold(interval);
+    interval->id = mark->ticket;
+    trace_point *point = interval->points[TRACE_STREAM];
+    point->mark = mark;
+    point->time = queued;
+    gev_lock();
+    gev_trace *trace = gev_trace_now;
+    if (trace && !gev_trace_full(trace)) {
+        point->track = gev_trace_stream_track(trace, stream);
+        queue_beginning(trace, interval);
+    }
+    gev_unlock();
+    gev_trace_release(interval);
+    return mark;
+}
+
+static int observe_wait(gev_stream *stream, gev_mark *mark) {
+    if (mark->device < 0) return gev_queue_wait(stream, mark); /* It was never recorded. */
+    uintptr_t token = begin(GEV_TRACE_WAIT, false, stream, "wait", "");
+    int status = gev_queue_wait(stream, mark);
+    if (!status) gev_trace_waited_for(token, mark);
+    gev_trace_end(token);
+    return status;
+}
+
+static int observe_sleep(gev_stream *stream, int64_t duration) {
+    uintptr_t token = begin(GEV_TRACE_WORK, false, stream, "sleep", "");
+    int status = gev_queue_sleep(stream, duration);
+    gev_trace_end(token);
+    return status;
+}
+
+const gev_observer gev_trace_observer = {observe_record, observe_wait, observe_sleep};

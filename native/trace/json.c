@@ -1,0 +1,101 @@
+/* Events as the lines that docs/trace-format.md describes. */
+#include "trace.h"
+
+#define LONGEST_FRAME 512 /* Both lines, without their texts. */
+#define LONGEST_ESCAPE 6
+
+static const char *const categories[] = {"span", "op", "phase", "work", "wait", "mark", "record"};
+
+static inline char *put(char *at, const char *text) {
+    size_t size = strlen(text);
+    return (char *)memcpy(at, text, size) + size;
+}
+
+static char *put_number(char *at, uint64_t number) {
+    char digits[20], *first = digits + sizeof digits;
+    do *--first = (char)('0' + number % 10);
+    while (number /= 10);
+    while (first < digits + sizeof digits) *at++ = *first++;
+    return at;
+}
+
+/* From whole nanoseconds, so that no rounding makes neighbours overlap. */
+static char *put_microseconds(char *at, int64_t time) {
+    at = put_number(at, (uint64_t)time / 1000);
+    *at++ = '.';
+    for (int unit = 100; unit; unit /= 10) *at++ = (char)('0' + time % 1000 / unit % 10);
+    return at;
+}
+
+static char *put_escaped(char *at, const char *text) {
+    for (unsigned char each; (each = (unsigned char)*text++);) {
+        if (each < ' ') {
+            at += snprintf(at, LONGEST_ESCAPE + 1, "\\u%04x", each);
+            continue;
+        }
+        if (each == '"' || each == '\\') *at++ = '\\';
+        *at++ = (char)each;
+    }
+    return at;
+}
+
+static char *put_place(char *at, gev_trace *trace, trace_track *track) {
+    at = put_number(put(at, "\",\"pid\":"), (uint64_t)trace->pid);
+    return put_number(put(at, ",\"tid\":"), (uint64_t)track->tid);
+}
+
+static char *put_device(char *at, trace_track *track) {
+    return put_number(put(put_escaped(at, track->backend), ":"), (uint64_t)track->device);
+}
+
+static char *announce(char *at, gev_trace *trace, trace_track *track) {
+    at = put_place(put(at, ",\n{\"ph\":\"M\",\"name\":\"thread_name"), trace, track);
+    at = put_escaped(put(at, ",\"args\":{\"name\":\""), track->name);
+    if (track->backend) {
+        at = put_number(put(put_device(at, track), " stream "), track->number);
+        at = put_device(put(at, "\",\"device\":\""), track);
+    }
+    track->announced = true;
+    return put(at, "\"}}");
+}
+
+static bool reserve(gev_trace *trace, size_t more) {
+    if (trace->capacity - trace->size >= more) return true;
+    size_t capacity = (trace->size + more) * 3 / 2;
+    char *text = realloc(trace->text, capacity);
+    if (!text) return false;
+    trace->text = text;
+    trace->capacity = capacity;
+    return true;
+}
+
+static const char *category_of(const trace_event *event, trace_track *track) {
+    if (event->kind == GEV_TRACE_WORK && !track->backend) return categories[GEV_TRACE_SPAN];
+    return event->kind == TRACE_RESUME ? "resume" : categories[event->kind];
+}
+
+void gev_trace_write(gev_trace *trace, trace_track *track, const trace_event *event) {
+    size_t texts = strlen(event->name), args = event->args ? strlen(event->args) : 0;
+    if (!track->announced) texts += 2 * strlen(track->backend ? track->backend : track->name);
+    if (!reserve(trace, LONGEST_FRAME + texts * LONGEST_ESCAPE + args)) {
+        trace->dropped++;
+        return;
+    }
+    char *at = trace->text + trace->size;
+    if (!track->announced) at = announce(at, trace, track);
+    at = put(at, ",\n{\"ph\":\"");
+    *at++ = event->phase;
+    at = put(put(at, "\",\"cat\":\""), category_of(event, track));
+    at = put_place(put_escaped(put(at, "\",\"name\":\""), event->name), trace, track);
+    at = put_microseconds(put(at, ",\"ts\":"), event->time - trace->origin);
+    if (event->phase == 'X') at = put_microseconds(put(at, ",\"dur\":"), event->duration);
+    if (event->id && event->phase == 'X') {
+        at = put_number(put(at, ",\"bind_id\":"), event->id);
+        at = put(at, event->arrow_in ? ",\"flow_in\":true" : ",\"flow_out\":true");
+    } else if (event->id) {
+        at = put_number(put(at, ",\"id\":"), event->id);
+    }
+    if (args) at = put(put(at, ",\"args\":"), event->args);
+    *at++ = '}';
+    trace->size = (size_t)(at - trace->text);
+}

@@ -1,0 +1,191 @@
+/* Turns points into events, on the thread that writes the file. */
+#include "trace.h"
+
+#define READ_PERIOD (50 * GEV_MILLISECOND)
+#define CLOSING_PERIOD GEV_MILLISECOND
+/* How long the end of a wait may stand behind the recording that it needs for its arrow. */
+#define LONGEST_STALL GEV_SECOND
+
+static trace_recording *slot(gev_trace *trace, uint64_t ticket) {
+    return &trace->recordings[ticket % TRACE_RECORDINGS];
+}
+
+static trace_recording *recording_of(gev_trace *trace, uint64_t ticket) {
+    return ticket && slot(trace, ticket)->ticket == ticket ? slot(trace, ticket) : NULL;
+}
+
+static void finish_side(trace_interval *interval) {
+    if (!--interval->unread) gev_trace_release(interval);
+}
+
+static bool has_arrow(trace_interval *interval) {
+    trace_point *device = interval->points[TRACE_STREAM];
+    return interval->sides[TRACE_HOST] && interval->sides[TRACE_STREAM] &&
+           device[1].fate == TRACE_SHOWN;
+}
+
+static void write_resume(gev_trace *trace, trace_track *track, trace_recording *source,
+                         int64_t time) {
+    trace_event event = {'X', GEV_TRACE_RECORD, "record", .id = source ? 2 * source->ticket : 0};
+    if (source && !source->written) {
+        event.time = source->time;
+        gev_trace_write(trace, source->track, &event);
+        source->written = true;
+    }
+    event = (trace_event){'X', TRACE_RESUME, "resume", NULL, time, 0, event.id, true};
+    gev_trace_write(trace, track, &event);
+}
+
+/* An interval that ends before one which began inside it would overlap that partly. */
+static void write_interval(gev_trace *trace, trace_point *begin, int64_t end, bool linked) {
+    trace_interval *interval = begin->interval;
+    trace_track *track = begin->track;
+    trace_event event = {'X', interval->kind, interval->name, .time = begin->time};
+    if (begin->side == TRACE_HOST) event.args = interval->args;
+    if (track->open.prev == &begin->open) {
+        event.duration = end - begin->time;
+        event.id = linked ? 2 * interval->id : 0;
+        event.arrow_in = begin->side == TRACE_STREAM;
+    } else {
+        event.phase = 'b';
+        event.id = 2 * interval->id + begin->side;
+        gev_trace_write(trace, track, &event);
+        event = (trace_event){'e', interval->kind, interval->name, .time = end, .id = event.id};
+    }
+    gev_trace_write(trace, track, &event);
+}
+
+static void take_end(gev_trace *trace, trace_point *point, int fate, int64_t time) {
+    trace_interval *interval = point->interval;
+    trace_point *begin = &interval->points[point->side][0];
+    if (!begin->time && fate == TRACE_SHOWN) fate = TRACE_LOST;
+    if (fate == TRACE_SHOWN) {
+        trace_recording *source = recording_of(trace, interval->source);
+        if (source && !source->time) source = NULL;
+        if (source) time = gev_max(time, source->time + 1);
+        write_interval(trace, begin, point->track->last_time = time, has_arrow(interval));
+        if (interval->kind == GEV_TRACE_WAIT) write_resume(trace, point->track, source, time);
+    }
+    if (fate == TRACE_LOST) trace->dropped++;
+    gev_unlink(&begin->open);
+    finish_side(interval);
+}
+
+/* `time` is 0 if it is not known. */
+static void take(gev_trace *trace, trace_point *point, int64_t time) {
+    trace_interval *interval = point->interval;
+    trace_track *track = point->track;
+    gev_release(point->mark);
+    /* With no two points at one time, no viewer has to guess what lies inside what. */
+    if (time) time = gev_max(time, track->last_time + 1);
+    if (point->ends) {
+        take_end(trace, point, time || point->fate ? point->fate : TRACE_LOST, time);
+    } else if (interval->kind == GEV_TRACE_RECORD) {
+        trace_recording *recording = recording_of(trace, interval->id);
+        if (recording && !(recording->time = time)) recording->ticket = 0;
+        finish_side(interval);
+    } else if (interval->kind == GEV_TRACE_MARK) {
+        trace_event event = {'i', interval->kind, interval->name, interval->args, .time = time};
+        gev_trace_write(trace, track, &event);
+        finish_side(interval);
+    } else {
+        if ((point->time = time)) track->last_time = time;
+        gev_list_append(&track->open, &point->open);
+    }
+}
+
+static bool stalls(gev_trace *trace, trace_point *point) {
+    trace_recording *source = point->ends ? recording_of(trace, point->interval->source) : NULL;
+    if (!source || source->time) return false;
+    if (!point->track->stalled_since) point->track->stalled_since = gev_now();
+    return gev_now() - point->track->stalled_since < LONGEST_STALL;
+}
+
+/* False if the point has to wait. With `now_or_never` none does. */
+static bool try_take(gev_trace *trace, trace_point *point, bool now_or_never) {
+    int status = point->mark ? gev_mark_query(point->mark) : GEV_OK;
+    if (!now_or_never && (status == GEV_PENDING || stalls(trace, point))) return false;
+    point->track->stalled_since = 0;
+    int64_t time = point->time;
+    if (status != GEV_OK && status != GEV_FAILED)
+        time = 0;
+    else if (point->mark)
+        time = gev_trace_place(trace, point->mark, point->time);
+    take(trace, point, time);
+    return true;
+}
+
+static void sort_into_tracks(gev_trace *trace, trace_point *next) {
+    for (trace_point *point; (point = next);) {
+        next = point->next;
+        trace_track *track = point->track;
+        uint64_t id = point->interval->id;
+        if (point->interval->kind == GEV_TRACE_RECORD)
+            *slot(trace, id) = (trace_recording){.ticket = id, .track = track};
+        if (!track->points.first && try_take(trace, point, false)) continue;
+        if (!track->points.first) gev_list_append(&trace->busy, &track->busy);
+        trace_queue_add(&track->points, point);
+    }
+}
+
+/* True if any point was taken. */
+static bool advance_tracks(gev_trace *trace, bool now_or_never) {
+    bool moved = false;
+    for (gev_link *at = trace->busy.next; at != &trace->busy;) {
+        trace_track *track = GEV_OWNER(at, trace_track, busy);
+        at = at->next;
+        for (trace_point *point; (point = track->points.first); moved = true) {
+            trace_point *next = point->next;
+            if (!try_take(trace, point, now_or_never)) break;
+            track->points.first = next;
+        }
+        if (!track->points.first) gev_unlink(&track->busy);
+    }
+    return moved;
+}
+
+/* A thread was inside its open intervals until the stop. Where a stream's would end is unknown. */
+static void close_tracks(gev_trace *trace, int64_t stopped_at) {
+    for (trace_track *track = trace->tracks; track; track = track->next) {
+        while (!gev_list_empty(&track->open)) {
+            trace_point *begin = GEV_OWNER(track->open.prev, trace_point, open);
+            track->last_time = gev_max(stopped_at, track->last_time + 1);
+            if (begin->side == TRACE_HOST)
+                write_interval(trace, begin, track->last_time, false);
+            else if (!begin->interval->began_idle || begin->interval->commands != track->commands)
+                trace->dropped++;
+            gev_unlink(&begin->open);
+            finish_side(begin->interval);
+        }
+    }
+}
+
+int gev_trace_read(gev_trace *trace, const char **text, size_t *size) {
+    if (!trace || trace->epoch != gev_epoch) return gev_fail_null();
+    gev_will_block();
+    gev_lock();
+    if (!trace->stopped_at && trace->backlog < TRACE_WAKING_BACKLOG)
+        gev_park(trace->parker, gev_deadline(READ_PERIOD), 0);
+    else if (trace->stopped_at && !trace->points.first && !gev_list_empty(&trace->busy))
+        gev_park(trace->parker, gev_deadline(CLOSING_PERIOD), 0);
+    trace_point *points = trace->points.first;
+    trace->points.first = NULL;
+    trace->backlog = 0;
+    trace->stuck = false;
+    int64_t stopped_at = trace->stopped_at, patience = trace->patience;
+    gev_unlock();
+
+    trace->size = 0;
+    sort_into_tracks(trace, points);
+    while (advance_tracks(trace, false)) trace->progress = gev_now();
+    bool last = stopped_at && (gev_list_empty(&trace->busy) ||
+                               gev_now() - gev_max(trace->progress, stopped_at) >= patience);
+    if (last) {
+        advance_tracks(trace, true);
+        close_tracks(trace, stopped_at);
+        gev_trace_forget_clocks(trace);
+    }
+    *text = trace->text;
+    *size = trace->size;
+    return last ? GEV_OK : GEV_PENDING;
+}

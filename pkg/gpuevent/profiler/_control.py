@@ -1,0 +1,146 @@
+"""Starting and stopping the one profile of a process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpuevent import _lifecycle, _observer
+from gpuevent._native import NULL, lib
+from gpuevent.profiler import _signposts
+from gpuevent.profiler._recorder import Recorder
+
+if TYPE_CHECKING:
+    from gpuevent.profiler._writer import Writer
+
+PATIENCE = 5.0
+"""Seconds for which a stopped trace waits while no stream moves."""
+PATIENCE_WHEN_LEAVING = 0.5
+"""The same at exit and after Ctrl-C."""
+
+
+class _Profile:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.writer: Writer | None = None
+
+    def close(self, patience: float, *, quietly: bool = False) -> None:
+        _observer.active = None
+        lib.gev_signposts_use(NULL, 0)
+        try:
+            if self.recorder.torch_ops:
+                self.recorder.torch_ops.close()
+        finally:
+            if self.writer:
+                self.writer.close(patience, quietly=quietly)
+
+
+_lock = threading.RLock()  # A signal handler may call `stop`.
+_running: _Profile | None = None
+
+
+def _check_flag(name: str, value: object) -> bool:
+    if not (hasattr(value, "__bool__") and value in (False, True)):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _start(
+    mode: str, wait_until_completed: bool, trace: str | os.PathLike[str] | None, torch_ops: bool
+) -> _Profile:
+    global _running
+    modes = _signposts.parse_mode(mode)
+    recorder = Recorder(_check_flag("wait_until_completed", wait_until_completed), trace is not None)
+    _check_flag("torch_ops", torch_ops)
+    with _lock:
+        if _running:
+            raise RuntimeError("a profile is already running: call stop() before starting another")
+        signposts = _signposts.table()
+        started = _Profile(recorder)
+        try:
+            if torch_ops:
+                from gpuevent.profiler._torch_ops import TorchOps
+
+                recorder.torch_ops = TorchOps(recorder)
+            if trace is not None:  # Last of what can fail, because it empties the file.
+                from gpuevent.profiler._writer import Writer
+
+                started.writer = Writer(trace)
+            lib.gev_signposts_use(signposts, modes)
+            _running, _observer.active = started, recorder
+        except BaseException:
+            started.close(0)
+            raise
+        return started
+
+
+def _stop(patience: float, only: _Profile | None = None, *, quietly: bool = False) -> None:
+    global _running
+    with _lock:
+        if _running and only in (None, _running):
+            stopping, _running = _running, None
+            stopping.close(patience, quietly=quietly)
+
+
+def start(
+    mode: str = "interval",
+    wait_until_completed: bool = False,
+    *,
+    trace: str | os.PathLike[str] | None = None,
+    torch_ops: bool = False,
+) -> None:
+    """Start profiling the whole process, until `stop` or exit.
+
+    `mode` chooses the signposts: "interval", "event" (one at each completion), or both with a
+    comma. With `wait_until_completed` each span ends by waiting for its stream. `trace` is a
+    `.json` or `.json.gz` file to write. `torch_ops` gives each PyTorch operation a span.
+    """
+    _start(mode, wait_until_completed, trace, torch_ops)
+
+
+def stop() -> None:
+    """Stop the profile, if there is one. With a trace, wait for queued spans and close the file."""
+    _stop(PATIENCE)
+
+
+@contextlib.contextmanager
+def profile(
+    mode: str = "interval",
+    wait_until_completed: bool = False,
+    *,
+    trace: str | os.PathLike[str] | None = None,
+    torch_ops: bool = False,
+) -> Iterator[None]:
+    """A block between `start` and `stop`."""
+    started = _start(mode, wait_until_completed, trace, torch_ops)
+    patience = PATIENCE
+    try:
+        yield
+    except KeyboardInterrupt:
+        patience = PATIENCE_WHEN_LEAVING
+        raise
+    finally:
+        _stop(patience, started)
+
+
+def is_active() -> bool:
+    """Whether a profile is running."""
+    return _running is not None
+
+
+def _after_fork() -> None:
+    """The profile and its file stay the parent's."""
+    global _lock, _running
+    inherited, _running, _observer.active, _lock = _running, None, None, threading.RLock()
+    lib.gev_signposts_use(NULL, 0)
+    if inherited and inherited.recorder.torch_ops:
+        inherited.recorder.torch_ops.close()
+    if inherited and inherited.writer:
+        inherited.writer.disown()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+_lifecycle.after_drain.append(lambda: _stop(PATIENCE_WHEN_LEAVING, quietly=True))

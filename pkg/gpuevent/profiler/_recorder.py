@@ -1,0 +1,171 @@
+"""What a running profile does about each span, wait and piece of work."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+
+from gpuevent import _current, _stream_state
+from gpuevent._arguments import NEVER
+from gpuevent._native import NULL, PENDING, Handle, check, lib, text
+from gpuevent._stream import Stream, as_stream
+from gpuevent._waiting import wait_for_one
+from gpuevent.backend import Backend
+from gpuevent.cpu import _backend as _cpu
+from gpuevent.profiler import _nvtx
+from gpuevent.profiler._text import as_json, label
+
+if TYPE_CHECKING:
+    from gpuevent.profiler._torch_ops import TorchOps
+
+T = TypeVar("T")
+
+Token: TypeAlias = "int | Callable[[bool], None]"
+"""The native token, or what ends the span and is told whether it may wait."""
+
+SPAN: int = lib.GEV_TRACE_SPAN
+OP: int = lib.GEV_TRACE_OP
+_UNNAMED: int = lib.GEV_TRACE_UNNAMED_THREAD
+_begin, _end, _now_current = lib.gev_trace_begin, lib.gev_trace_end, _current._get
+
+
+def _thread_name() -> str:
+    address = lib.gev_cpu_running()
+    if not address:
+        return threading.current_thread().name
+    state = _stream_state._recall(_stream_state._by_address, (address, 0, _cpu.device_type))
+    return f"thread of cpu:0 stream {state.id}" if state else "thread of a cpu stream"
+
+
+def _begin_named(kind: int, stream: Handle, name: bytes, args: bytes = b"") -> int:
+    token: int = _begin(kind, stream, name, args)
+    while token == _UNNAMED:
+        check(lib.gev_trace_name_thread(label(_thread_name())))
+        token = _begin(kind, stream, name, args)
+    return token
+
+
+def _name_of(work: object) -> str:
+    if isinstance(work, int):
+        symbol = lib.gev_trace_symbol(work)
+        return text(symbol) if symbol else f"native {work:#x}"
+    while isinstance(work, functools.partial):
+        work = work.func
+    name = getattr(work, "__qualname__", None)
+    return name.rpartition("<locals>.")[2] if isinstance(name, str) else type(work).__name__
+
+
+def _wait_until_completed(stream: Stream) -> None:
+    """A failure is left for the program's own next wait, where it would come with no profile."""
+    if stream.is_capturing() or lib.gev_cpu_running() == stream._state.address != 0:
+        return
+    mark = stream._mark()
+    if not lib.gev_mark_reachable(mark):
+        wait_for_one([mark], NEVER, observed=False)
+
+
+class Recorder:
+    """The `Observer` while a profile runs."""
+
+    torch_ops: TorchOps | None = None
+
+    def __init__(self, wait_until_completed: bool, tracing: bool) -> None:
+        self._waits, self._tracing = wait_until_completed, tracing
+        self._default_backend: Backend | None = None
+        self._cpu_stream = _current.stream_finder(_cpu, None)
+
+    def _current_stream(self) -> Stream:
+        backend = _now_current().backend
+        if backend is None:
+            backend = self._default_backend = _current.current_backend()
+        return _current.current_stream(backend)
+
+    def begin(self, name: str, where: object, args: Mapping[str, object]) -> Token:
+        if where is not None:
+            stream = as_stream(where)
+        elif (_now_current().backend or self._default_backend) is _cpu:
+            stream = self._cpu_stream()
+        else:
+            stream = self._current_stream()
+        details = as_json(args) if args and self._tracing else b""
+        if stream._backend is not _cpu or self._waits:
+            return self._begin_in_full(SPAN, stream, name, details, self._waits)
+        token: int = _begin(SPAN, stream._handle, label(name), details)
+        if token == _UNNAMED:
+            return _begin_named(SPAN, stream._handle, label(name), details)
+        return token
+
+    def _begin_in_full(
+        self, kind: int, stream: Stream, name: str, details: bytes, waits: bool
+    ) -> Callable[[bool], None]:
+        backend = stream._backend
+        if backend.before_timing is not None and kind == SPAN:
+            backend.before_timing(stream)
+        end_range = _nvtx.begin(name) if backend.name == "cuda" else None
+        token = _begin_named(kind, stream._handle, label(name), details)
+
+        # This also keeps the stream, and so whatever owns a foreign one, alive until the end.
+        def end(may_wait: bool) -> None:
+            try:
+                if waits and may_wait:
+                    lib.gev_trace_end_on_stream(token)
+                    _wait_until_completed(stream)
+            finally:
+                _end(token)
+                if end_range:
+                    end_range()
+
+        return end
+
+    def operation(
+        self, name: str, stream: Stream | None, call: Callable[..., T], args: Any, kwargs: Any
+    ) -> T:
+        """Make the call in a span. With no stream it runs on the host, and is shown only there."""
+        if stream is None:
+            token = _begin_named(OP, NULL, label(name))
+            try:
+                return call(*args, **kwargs)
+            finally:
+                _end(token)
+        end, returned = self._begin_in_full(OP, stream, name, b"", self._waits), False
+        try:
+            result, returned = call(*args, **kwargs), True
+            return result
+        finally:
+            end(returned)
+
+    def mark(self, name: str, args: Mapping[str, object]) -> None:
+        details = as_json(args) if args and self._tracing else b""
+        _begin_named(lib.GEV_TRACE_MARK, NULL, label(name), details)
+
+    def phase(self, name: str, stream: Stream) -> Callable[[], None]:
+        end = self._begin_in_full(lib.GEV_TRACE_PHASE, stream, name, b"", waits=False)
+        return functools.partial(end, False)
+
+    def wait(self, marks: list[Handle], deadline: int) -> tuple[int, int]:
+        blocks = self._tracing and all(lib.gev_mark_query(each) == PENDING for each in marks)
+        token = _begin_named(lib.GEV_TRACE_WAIT, NULL, b"wait") if blocks else 0
+        try:
+            first, status = wait_for_one(marks, deadline, observed=False)
+            if status != PENDING:
+                lib.gev_trace_waited_for(token, marks[first])
+            return first, status
+        finally:
+            _end(token)
+
+    @contextlib.contextmanager
+    def work(self, stream: Stream, work: T) -> Iterator[T]:
+        if not (callable(work) or isinstance(work, int)):
+            yield work  # To be refused.
+            return
+        name = label(_name_of(work))
+        if self.torch_ops and callable(work):
+            work = cast(T, self.torch_ops.wrap(cast("Callable[..., Any]", work)))
+        token = _begin_named(lib.GEV_TRACE_WORK, stream._handle, name) if self._tracing else 0
+        try:
+            yield work
+        finally:
+            _end(token)

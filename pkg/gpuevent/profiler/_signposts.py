@@ -1,0 +1,45 @@
+"""Connects the recorder to the Metal library's signposts."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+
+from gpuevent._native import NULL, Handle, ffi, lib
+
+_MODES = {"interval": lib.GEV_SIGNPOST_INTERVAL, "event": lib.GEV_SIGNPOST_EVENT}
+
+
+def parse_mode(mode: str) -> int:
+    if not isinstance(mode, str):
+        raise TypeError(f"mode must be text such as 'interval', not {mode!r}")
+    modes = 0
+    for word in mode.split(","):
+        if word.strip().lower() not in _MODES:
+            raise RuntimeError(
+                f"invalid profiler mode {word.strip()!r} in {mode!r}: "
+                "use 'interval', 'event' or 'interval,event'"
+            )
+        modes |= _MODES[word.strip().lower()]
+    return modes
+
+
+@functools.cache
+def table() -> Handle:
+    """The library's functions, or NULL where there is no Metal library."""
+    if sys.platform != "darwin" and not os.environ.get("GPUEVENT_MPS_LIBRARY"):
+        return NULL
+    from gpuevent.mps._library import signposts
+
+    addresses = signposts()
+    if addresses is None:
+        return NULL
+    pointers = {name: ffi.cast("void *", address) for name, address in addresses.items()}
+    return ffi.new("gev_signposts *", pointers)
+
+
+def signposts_enabled() -> bool:
+    """Whether the system takes signposts from this process. Only macOS has them."""
+    functions = table()
+    return bool(functions and functions.enabled())

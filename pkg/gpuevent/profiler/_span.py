@@ -1,0 +1,139 @@
+"""`span` and `mark`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import threading
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any, TypeVar, cast
+
+from gpuevent import _observer
+from gpuevent._native import lib
+from gpuevent.profiler._recorder import Recorder, Token
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_end = lib.gev_trace_end
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str):
+        hint = ': as a decorator it is @span("name")' if callable(name) else ""
+        raise TypeError(f"a name must be text, not {type(name).__name__}{hint}")
+
+
+def _caller() -> object:
+    """The asyncio task, or else the thread."""
+    asyncio = sys.modules.get("asyncio")
+    task = asyncio and asyncio._get_running_loop() and asyncio.current_task()
+    return task or threading.get_ident()
+
+
+class span:
+    """An interval on the host, and on `stream` or the stream that is current when it begins.
+
+    Use it in a `with` statement, or to decorate a function, a generator or an `async def`.
+    `args` go into the trace. It does nothing while no profile is running.
+    """
+
+    _token: Token = 0
+    # Entries made while it is open already, by thread or task.
+    _others: dict[object, list[Token]] | None = None
+
+    def __init__(self, name: str, *, stream: object = None, **args: object) -> None:
+        if type(name) is not str:
+            _check_name(name)
+        self._name, self._stream, self._args = name, stream, args
+
+    def __enter__(self) -> None:
+        recorder: Recorder | None = _observer.active  # type: ignore[assignment]
+        if recorder is None:
+            if self._token:
+                self._enter_again(0)
+            return
+        token = recorder.begin(self._name, self._stream, self._args)
+        if self._token or self._others:
+            self._enter_again(token)
+        else:
+            self._token = token
+
+    def _enter_again(self, token: Token) -> None:
+        others = vars(self).setdefault("_others", {})
+        others.setdefault(_caller(), []).append(token)
+
+    def _leave_again(self, others: dict[object, list[Token]]) -> Token | None:
+        caller = _caller()
+        if caller not in others:
+            return None
+        token = others[caller].pop()
+        if not others[caller]:
+            del others[caller]
+        return token
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        if not self._others or (token := self._leave_again(self._others)) is None:
+            token = self._token
+            if not token:
+                return
+            self._token = 0
+        if isinstance(token, int):
+            _end(token)
+        else:
+            token(kind is None or issubclass(kind, Exception))  # After Ctrl-C, do not wait.
+
+    def __call__(self, function: F) -> F:
+        if not callable(function):
+            raise TypeError(f"a span can decorate a function, not {type(function).__name__}")
+        fresh = functools.partial(span, self._name, stream=self._stream, **self._args)
+        return cast(F, functools.wraps(function)(_wrapper(function, fresh)))
+
+
+def _wrapper(function: Callable[..., Any], fresh: Callable[[], span]) -> Callable[..., Any]:
+    """A function of the same kind as `function`, whose span lasts until that has finished."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _observer.active is None:
+            return function(*args, **kwargs)
+        with fresh():
+            return function(*args, **kwargs)
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        with fresh():
+            return await function(*args, **kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        with fresh():
+            return (yield from function(*args, **kwargs))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        with fresh():
+            inner = function(*args, **kwargs)
+            step = inner.asend(None)
+            while True:
+                try:
+                    item = await step
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = inner.asend((yield item))
+                except GeneratorExit:
+                    await inner.aclose()
+                    raise
+                except BaseException as error:
+                    step = inner.athrow(error)
+
+    if inspect.iscoroutinefunction(function):
+        return coroutine
+    if inspect.isasyncgenfunction(function):
+        return async_generator
+    return generator if inspect.isgeneratorfunction(function) else call
+
+
+def mark(name: str, **args: object) -> None:
+    """An instant on the calling thread. It does nothing while no profile is running."""
+    _check_name(name)
+    recorder = _observer.active
+    if recorder is not None:
+        cast(Recorder, recorder).mark(name, args)

@@ -1,0 +1,113 @@
+"""A span for each PyTorch operation, from a dispatch mode."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from gpuevent import _current, _observer
+from gpuevent._stream import Stream
+from gpuevent.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from gpuevent.profiler._recorder import Recorder
+
+try:
+    import torch
+    from torch.utils import _python_dispatch as _dispatch
+except ImportError as _error:
+    raise ImportError(f"torch_ops=True needs PyTorch, which cannot be imported: {_error}") from None
+
+_NO_ARGS: dict[str, object] = {}
+_Tensor = torch.Tensor
+
+
+def _accelerator(values: Iterable[Any]) -> Any:
+    """The device of the first tensor that is not on the CPU."""
+    for value in values:
+        if type(value) in (list, tuple) and value:
+            value = value[0]
+        if isinstance(value, _Tensor) and not value.is_cpu:
+            return value.device
+    return None
+
+
+@functools.cache
+def _stream_finder(device: Any) -> Callable[[], Stream] | None:
+    if device.type not in ("cuda", "xpu", "mps"):
+        return None
+    try:
+        backend, index = _current.resolve(device)
+    except UnavailableError:
+        return None
+    if device.type == "mps":  # PyTorch has one queue there, whichever of ours is current.
+        return functools.partial(backend.default_stream, index or 0)
+    return functools.partial(_current.current_stream, backend, index)
+
+
+@functools.cache
+def _name_of(operator: Any) -> str:
+    """As `torch.profiler` has it: "aten::add", without the overload."""
+    return str(operator.name()).partition(".")[0]
+
+
+class _Mode(_dispatch.TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise `torch.compile` would run the model uncompiled while it is profiled."""
+        return True
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or _NO_ARGS
+        if _observer.active is not self.recorder:
+            return func(*args, **kwargs)
+        device = _accelerator(args) or kwargs.get("device")
+        finder = _stream_finder(device) if isinstance(device, torch.device) else None
+        return self.recorder.operation(_name_of(func), finder and finder(), func, args, kwargs)
+
+
+def _remove_our_modes() -> None:
+    """From this thread's stack, in which the program may have put its own above ours."""
+    if any(isinstance(mode, _Mode) for mode in _dispatch._get_current_dispatch_mode_stack()):
+        stack = [_dispatch._pop_mode() for _ in range(torch._C._len_torch_dispatch_stack())]
+        for mode in reversed(stack):
+            if not isinstance(mode, _Mode):
+                _dispatch._push_mode(mode)
+
+
+class TorchOps:
+    """Covers the thread that makes it, that thread's backward passes, and wrapped functions.
+
+    The mode is pushed and not entered: entering saves and restores flags of the whole process,
+    which goes wrong with several threads.
+    """
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._mode = _Mode(recorder)
+        _remove_our_modes()  # One that another thread stopped.
+        _dispatch._push_mode(self._mode)
+        torch.empty(0)  # The first call imports much of PyTorch, which would show as a slow one.
+
+    def close(self) -> None:
+        _remove_our_modes()
+
+    def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def observed(*args: Any, **kwargs: Any) -> Any:
+            if _observer.active is not self._mode.recorder:
+                return function(*args, **kwargs)
+            _dispatch._push_mode(self._mode)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                _remove_our_modes()
+
+        return observed

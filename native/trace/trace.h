@@ -59,10 +59,10 @@ struct trace_interval {
     uint64_t source;   /* The ticket of the mark that a wait was for, or 0. */
     uint64_t commands; /* Its track's, when it began. */
     size_t size, held;
-    int unread;             /* Sides that the reader has yet to finish. */
-    gev_stream *stream;     /* A reference, until that side has ended. */
-    bool sides[2];          /* Which the trace has. */
-    bool began_idle;        /* On a cpu stream with nothing to do. */
+    int unread;               /* Sides that the reader has yet to finish. */
+    gev_stream *stream;       /* A reference, until that side has ended. */
+    bool sides[2];            /* Which the trace has. */
+    bool began_idle;          /* On a cpu stream with nothing to do. */
     trace_point points[2][2]; /* By side: beginning and end. */
     struct trace_signpost *signpost;
     const char *args;

@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the trace, .json or .json.gz; each rank adds its number (default: %(default)s)",
     )
-    parser.add_argument("--torch-ops", action="store_true", help="a span for each PyTorch operation")
+    parser.add_argument(
+        "--torch-ops", action="store_true", help="a span for each PyTorch operation"
+    )
     parser.add_argument(
         "--wait-until-completed", action="store_true", help="each span waits for its stream"
     )

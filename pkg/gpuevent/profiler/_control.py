@@ -53,7 +53,9 @@ def _start(
 ) -> _Profile:
     global _running
     modes = _signposts.parse_mode(mode)
-    recorder = Recorder(_check_flag("wait_until_completed", wait_until_completed), trace is not None)
+    recorder = Recorder(
+        _check_flag("wait_until_completed", wait_until_completed), trace is not None
+    )
     _check_flag("torch_ops", torch_ops)
     with _lock:
         if _running:

@@ -54,7 +54,7 @@ def own_path(path: str, where: Place | None) -> str:
     folder, name = os.path.split(path)
     if not where or (os.path.exists(path) and not os.path.isfile(path)) or not name:
         return path
-    # A name with two ranks in it could be taken for its own by both.
+    # Only the last counts, which is the one that another rank would add.
     if re.findall(r"rank(\d+)", name)[-1:] == [str(where.rank)]:
         return path
     stem, ending = re.split(r"((?:\.json)?(?:\.gz)?)\Z", name, maxsplit=1)[:2]

@@ -15,7 +15,7 @@ from gpuevent.backend import get_include
 from gpuevent.errors import DeviceError, Error, NotReadyError, TimingError, UnavailableError
 
 if _typing.TYPE_CHECKING:
-    from gpuevent import cpu, cuda, mps, xpu
+    from gpuevent import cpu, cuda, mps, profiler, xpu
 
 __version__ = "0.1.0"
 
@@ -29,7 +29,7 @@ set_stream = _functions_for_all.set_stream
 stream = _functions_for_all.stream
 synchronize = _functions_for_all.synchronize
 
-_SUBMODULES = ("cpu", "cuda", "mps", "xpu")
+_SUBMODULES = ("cpu", "cuda", "mps", "profiler", "xpu")
 _LAZY: dict[str, str] = {}
 """Names that load on use, with the module of each."""
 
@@ -53,6 +53,7 @@ __all__ = [
     "get_include",
     "get_stream_from_external",
     "mps",
+    "profiler",
     "set_device",
     "set_stream",
     "stream",

@@ -14,6 +14,7 @@ import gpuevent
 COMMANDS = {
     "demo": "run and time a NumPy pipeline on two streams",
     "info": "list the devices, and say why others are missing",
+    "run": "profile a script or a module, unchanged",
     "selftest": "check ordering, waits and timing on a real device",
 }
 

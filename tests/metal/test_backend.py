@@ -50,6 +50,7 @@ def test_steady_recording_makes_no_event_and_one_buffer_each():
 def test_asking_makes_no_metal_call():
     assert script("""
         stream = ge.mps.Stream()
+        assert eventually(lambda: metal["live_objects"] == 1)  # The probe has cleared up.
         def calls_of_asking():
             before = metal["calls"]
             answers = {event.query() for _ in range(100)} | {stream.query()}
@@ -116,14 +117,16 @@ def test_racing_handlers_never_reorder_events():
             assert earlier.elapsed_time(later, wait=False) >= 0
 
 
-def test_a_failed_marker_is_reported_once_and_its_event_is_good_again(metal):
-    stream, event = ge.mps.Stream(), ge.mps.Event()
-    with metal.mode(fail_commits=1):
+def test_a_failed_marker_is_reported_once_and_its_event_is_good_again():
+    script("""
+        stream, event = ge.mps.Stream(), ge.mps.Event()
+        metal["fail_commits"] = 1
         event.record(stream)
-    with pytest.raises(ge.DeviceError, match="GPU Address Fault"):
-        stream.synchronize(LONG)
-    event.record(stream)
-    event.synchronize(LONG)
+        with pytest.raises(ge.DeviceError, match="GPU Address Fault"):
+            stream.synchronize(LONG)
+        event.record(stream)
+        event.synchronize(LONG)
+    """)
 
 
 def test_a_full_queue_blocks_only_the_recorder_and_only_until_the_hold_ends():

@@ -124,11 +124,10 @@ def test_a_long_gate_can_be_harmful(metal, queue):
 
 
 def test_a_failed_buffer_never_signals(metal, queue, event):
-    metal["fail_commits"] = 1
-    for value, error in [(2, True), (1, False)]:
-        with Buffer(queue) as buffer:
+    for value, failures in [(2, 1000), (1, 0)]:
+        with metal.mode(fail_commits=failures), Buffer(queue) as buffer:
             buffer("encodeSignalEvent:value:", event, value)
-            assert bool(buffer.commit().wait().error) == error
+            assert bool(buffer.commit().wait().error) == bool(failures)
     assert signalled(event) == 1
 
 

@@ -27,7 +27,6 @@ def _unhurried(monkeypatch):
         ("marker_order", {"overlap": 1}, "yes"),
         ("long_hold", {"wait_limit_ms": 1}, "yes"),
         ("separate_wait", {}, "yes"),
-        ("separate_wait", {"loose_waits": 1}, "no"),
         ("marker_cost", {}, "on the device clock"),
         ("marker_cost", {"zero_stamps": 1}, "on the host clock"),
         ("clocks_agree", {}, "yes"),
@@ -49,6 +48,12 @@ def test_either_answer_is_reported(probe, switches, answer):
 def test_an_answer_that_would_make_us_wrong_fails(probe, switches, words):
     with switched(**switches), pytest.raises(ge.DeviceError, match=words):
         getattr(_probes, probe)(0)
+
+
+def test_a_wait_that_holds_nothing_is_reported(metal, monkeypatch):
+    monkeypatch.setattr(_probes, "CHANCE_TO_PASS", LONG)
+    with metal.mode(loose_waits=1):
+        assert _probes.separate_wait(0) == "no"
 
 
 def test_a_hold_that_does_harm_fails(metal):

@@ -25,6 +25,8 @@ from gpuevent.mps import Event, Stream, _backend, _library, default_stream
 PATIENCE = 8.0
 LONG_HOLD = 6.0
 """Seconds: more than the system lets a buffer wait."""
+CHANCE_TO_PASS = 0.25
+"""Seconds that a buffer gets to overtake a wait."""
 LABEL = 'selftest %s "quoted" \u6e2c\u5b9a'
 
 
@@ -62,7 +64,7 @@ def long_hold(index: int) -> str:
 
 
 def separate_wait(index: int) -> str:
-    holds = _backend.call("probe_wait", index, 250_000_000)
+    holds = _backend.call("probe_wait", index, int(CHANCE_TO_PASS * 1e9))
     return "yes, though gpuevent does not rely on it" if holds else "no"
 
 

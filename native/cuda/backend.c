@@ -1,0 +1,52 @@
+/* The table, and the driver's errors in words. */
+#include "backend.h"
+
+const gev_core *gev_cuda_core;
+
+static bool is_kernel_fault(cu_result result) {
+    return result == GEV_CUDA_ERROR_ILLEGAL_ADDRESS || result == GEV_CUDA_ERROR_LAUNCH_TIMEOUT ||
+           result == GEV_CUDA_ERROR_ASSERT ||
+           (result >= GEV_CUDA_ERROR_HARDWARE_STACK_ERROR && result <= GEV_CUDA_ERROR_LAUNCH_FAILED);
+}
+
+int gev_cuda_fail(cu_result result, const char *call) {
+    char words[256];
+    gev_cu_describe(result, words, sizeof words);
+    const char *advice = is_kernel_fault(result)
+                             ? ". A kernel has faulted, and the device is unusable until this "
+                               "process ends; CUDA_LAUNCH_BLOCKING=1 shows which launch it was"
+                             : "";
+    return gev_cuda_core->fail(GEV_E_DEVICE, "%s failed with %s%s", call, words, advice);
+}
+
+void *gev_cuda_alloc(size_t size) {
+    void *memory = calloc(1, size);
+    if (!memory) gev_cuda_core->fail(GEV_E_MEMORY, "out of memory (%zu bytes)", size);
+    return memory;
+}
+
+const gev_backend gev_cuda_backend = {
+    .version = GEV_BACKEND_VERSION,
+    .size = sizeof(gev_backend),
+    .name = "cuda",
+    .device_count = gev_cuda_device_count,
+    .device_name = gev_cuda_device_name,
+    .stream_open = gev_cuda_stream_open,
+    .stream_close = gev_cuda_stream_close,
+    .record = gev_cuda_record,
+    .query = gev_cuda_query,
+    .event_release = gev_cuda_release,
+    .gate_close = gev_cuda_gate_close,
+    .gate_open = gev_cuda_gate_open,
+    .elapsed = gev_cuda_elapsed,
+    .wait = gev_cuda_wait,
+    .sleep = gev_cuda_sleep,
+    .stream_query = gev_cuda_stream_query,
+    .capturing = gev_cuda_stream_capturing,
+    .device_record = gev_cuda_device_record,
+};
+
+const gev_backend *gev_backend_entry(const gev_core *core) {
+    gev_cuda_core = core;
+    return &gev_cuda_backend;
+}

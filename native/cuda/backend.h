@@ -1,0 +1,156 @@
+/* The cuda backend's internal interface. Functions return the core's statuses. */
+#ifndef GEV_CUDA_BACKEND_H
+#define GEV_CUDA_BACKEND_H
+
+#include "driver.h"
+#include "gpuevent_backend.h"
+#include "gpuevent_cuda.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* backend.c */
+
+extern const gev_core *gev_cuda_core;
+extern const gev_backend gev_cuda_backend;
+
+/* Sets the error from the driver's answer, and returns its status. */
+int gev_cuda_fail(cu_result result, const char *call);
+void *gev_cuda_alloc(size_t size); /* Zeroed. Sets the error when it returns NULL. */
+
+/* Calls the driver. For the two queries, "not ready" is PENDING. */
+#define GEV_CU(name, ...) gev_cuda_status(gev_cu.name(__VA_ARGS__), "cu" #name)
+
+static inline int gev_cuda_status(cu_result result, const char *call) {
+    if (!result) return GEV_OK;
+    return result == GEV_CUDA_ERROR_NOT_READY ? GEV_PENDING : gev_cuda_fail(result, call);
+}
+
+/* device.c. A device lives for ever, as its primary context does. */
+
+typedef struct cuda_stream cuda_stream;
+typedef struct cuda_gates cuda_gates;
+typedef struct cuda_pinned cuda_pinned;
+
+typedef struct cuda_device {
+    int index;
+    pthread_mutex_t setup; /* Held, across driver calls, to set `open` or `prepared`. */
+    _Atomic bool open;     /* Then the next three lines are fixed. */
+    cu_context context;
+    int least_priority, greatest_priority;
+    struct cuda_pool {
+        struct cuda_device *device;
+        unsigned flags; /* The driver's, and the index of the pool. */
+        gev_pool *recordings;
+    } pools[4];
+
+    _Atomic bool prepared; /* Then the next two lines are fixed. */
+    cuda_gates *gates;
+    cu_function sleep_kernel, gate_kernel; /* NULL if the driver may not compile PTX. */
+
+    cu_address ballast; /* Guarded by `setup`: memory that is written to flush the cache. */
+    size_t ballast_size;
+
+    pthread_mutex_t lock; /* Never held across a driver call. */
+    cuda_stream *spare_streams;
+} cuda_device;
+
+int gev_cuda_device_count(int *count);
+int gev_cuda_device_name(int index, char *name, size_t size);
+cuda_device *gev_cuda_device(int index);         /* Opens it on first use. */
+cuda_device *gev_cuda_device_if_open(int index); /* Sets no error. */
+int gev_cuda_device_active(int index);           /* 1 if any library has its context, or 0. */
+
+/* Every driver call is made inside a scope, which leaves the thread as it found it. */
+typedef struct {
+    cu_context context_before;
+    unsigned mode_before;
+    bool switched, relaxed;
+} cuda_scope;
+
+int gev_cuda_enter(cuda_scope *scope, cu_context context);
+/* For calls that the driver holds to be unsafe, and that would break anyone's graph capture. */
+int gev_cuda_enter_relaxed(cuda_scope *scope, cu_context context);
+/* Follows either, even if that failed. Returns `status`. */
+int gev_cuda_leave(cuda_scope *scope, int status);
+
+/* stream.c */
+
+struct cuda_stream {
+    cuda_device *device;
+    cu_stream handle;
+    int priority;
+    bool ours;
+    _Atomic bool exposed;
+    cuda_stream *next_spare;
+};
+
+int gev_cuda_stream_open(int index, int kind, gev_stream_info *info, void **stream);
+void gev_cuda_stream_close(void *stream);
+int gev_cuda_stream_query(void *stream);
+int gev_cuda_stream_capturing(void *stream);
+/* Inside a scope: OK, CAPTURED, or an error if using the stream would break a capture. */
+int gev_cuda_capture_state(cuda_stream *stream);
+
+/* recording.c: what is behind a mark. */
+
+typedef struct {
+    cuda_device *device;
+    struct cuda_pool *pool;        /* NULL if it is not to be recycled. */
+    _Atomic(cu_event) event;       /* Its own, or NULL to ask `origin`. */
+    _Atomic(cuda_pinned *) origin; /* A reference, or NULL. The timestamp is that event's. */
+    bool captured, complete;
+    struct cuda_drain *drain; /* In place of any event: see synchronize.c. */
+} cuda_recording;
+
+unsigned gev_cuda_event_flags(uint32_t flags);
+int gev_cuda_recording_create(void *pool, void **recording);
+void gev_cuda_recording_destroy(void *pool, void *recording);
+cuda_recording *gev_cuda_recording_take(cuda_device *device, uint32_t flags); /* In a scope. */
+int gev_cuda_record(void *stream, gev_mark *mark, uint32_t flags, void **recording);
+int gev_cuda_query(void *recording);
+void gev_cuda_release(void *recording);
+int gev_cuda_elapsed(void *start, void *end, double *elapsed_ms);
+int gev_cuda_wait(void *stream, void *recording);
+
+/* pinned.c: a driver event that others can see and record. */
+
+struct cuda_pinned {
+    _Atomic int references;
+    uint32_t flags;          /* Fixed: the core's. */
+    pthread_mutex_t setup;   /* Held, across driver calls, to set `event` or `exported`. */
+    _Atomic(cu_event) event; /* NULL, then fixed with `device`. */
+    cuda_device *device;
+    bool borrowed;          /* Fixed: another library destroys the event. */
+    _Atomic bool in_graph;  /* A graph refers to the event, so it is never destroyed. */
+    bool has_handle;        /* Then `handle` is fixed. */
+    cu_ipc_handle handle;
+    cuda_pinned *next_exported;
+};
+
+extern const gev_proxy gev_cuda_proxy;
+
+cuda_pinned *gev_cuda_pinned_new(uint32_t flags);
+void gev_cuda_pinned_release(void *pinned);
+int gev_cuda_pinned_create(cuda_pinned *pinned, cuda_device *device);
+/* A mark from the event as it is. Without `keep` it follows later recordings. */
+int gev_cuda_pinned_mark(cuda_pinned *pinned, bool keep, gev_mark **mark);
+/* Takes over the reference to `pinned`. */
+int gev_cuda_pinned_attach(gev_event *event, cuda_pinned *pinned);
+
+/* gate.c */
+
+void gev_cuda_prepare_early(cuda_device *device, bool idle);
+int gev_cuda_gate_close(void *stream, void **gate);
+void gev_cuda_gate_open(void *gate, void *after);
+int gev_cuda_sleep(void *stream, int64_t duration);
+
+/* synchronize.c */
+
+int gev_cuda_device_record(int index, gev_mark *mark, void **recording);
+int gev_cuda_drain_query(struct cuda_drain *drain);
+void gev_cuda_drain_release(struct cuda_drain *drain);
+
+#endif

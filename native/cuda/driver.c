@@ -1,0 +1,93 @@
+/* Finds the driver at run time, or says why it cannot be used. */
+#include "driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+gev_cu_driver gev_cu;
+
+static char problem[512];
+#define REFUSE(...) (snprintf(problem, sizeof problem, __VA_ARGS__), false)
+
+void gev_cu_describe(cu_result result, char *text, size_t size) {
+    const char *name = NULL, *words = NULL;
+    if (gev_cu.GetErrorName(result, &name) || gev_cu.GetErrorString(result, &words))
+        snprintf(text, size, "CUDA error %u", result);
+    else snprintf(text, size, "%s: %s", name, words);
+}
+
+/* A missing function can come back as success with a null pointer. */
+static bool resolve(cu_get_proc_address lookup, const char *name, int version, void *member) {
+    void *function = NULL;
+    unsigned found;
+    if (version > gev_cu.version || lookup(name, &function, version, 0, &found)) return false;
+    memcpy(member, &function, sizeof function);
+    return function;
+}
+
+static bool refuse_stub(void) {
+    return REFUSE("the libcuda.so.1 that was found is the toolkit's stub, not the driver; take its "
+                  "folder out of LD_LIBRARY_PATH");
+}
+
+static bool open_library(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return REFUSE("no NVIDIA driver was found (%s); install the driver, or give the container "
+                      "access to the GPU",
+                      dlerror());
+
+    cu_driver_get_version get_version = (cu_driver_get_version)dlsym(library, "cuDriverGetVersion");
+    cu_get_proc_address lookup = (cu_get_proc_address)dlsym(library, "cuGetProcAddress_v2");
+    if (get_version && get_version(&gev_cu.version) == GEV_CUDA_ERROR_STUB_LIBRARY)
+        return refuse_stub();
+    if (gev_cu.version < GEV_CU_VERSION || !lookup)
+        return REFUSE("the NVIDIA driver supports CUDA %d.%d, and CUDA 12.0 or newer is needed; "
+                      "update the driver",
+                      gev_cu.version / 1000, gev_cu.version % 1000 / 10);
+
+#define REQUIRED(name, ...)                                                                        \
+    if (!resolve(lookup, "cu" #name, GEV_CU_VERSION, &gev_cu.name))                                \
+        return REFUSE("the NVIDIA driver lacks cu" #name "; update or reinstall the driver");
+#define OPTIONAL(name, ...) resolve(lookup, "cu" #name, GEV_CU_OPTIONAL_VERSION, &gev_cu.name);
+    GEV_CU_FUNCTIONS(REQUIRED)
+    GEV_CU_OPTIONAL_FUNCTIONS(OPTIONAL)
+    return true;
+}
+
+static bool start_driver(void) {
+    cu_result result = gev_cu.Init(0);
+    if (!result) result = gev_cu.DeviceGetCount(&gev_cu.device_count);
+    if (!result && gev_cu.device_count) return true;
+    gev_cu.device_count = 0;
+
+    if (result == GEV_CUDA_ERROR_STUB_LIBRARY) return refuse_stub();
+    if (!result || result == GEV_CUDA_ERROR_NO_DEVICE) {
+        const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+        if (!visible) return REFUSE("the NVIDIA driver sees no device; check with nvidia-smi");
+        return REFUSE("the NVIDIA driver sees no device; check CUDA_VISIBLE_DEVICES, which is "
+                      "\"%.200s\"",
+                      visible);
+    }
+    char words[256];
+    gev_cu_describe(result, words, sizeof words);
+    /* What a forked child gets if some other library had started CUDA in the parent. */
+    const char *hint = result == GEV_CUDA_ERROR_NOT_INITIALIZED
+                           ? "if this process was forked from one that used CUDA, start it with "
+                             "the \"spawn\" method"
+                           : "check with nvidia-smi";
+    return REFUSE("the NVIDIA driver did not start (%s); %s", words, hint);
+}
+
+static void load(void) {
+    if (open_library()) start_driver();
+}
+
+const char *gev_cu_load(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    return *problem ? problem : NULL;
+}

@@ -1,0 +1,29 @@
+/* What only the cuda backend has. Handles of the driver are passed as integers. */
+#ifndef GPUEVENT_CUDA_H
+#define GPUEVENT_CUDA_H
+
+#include "gpuevent.h"
+
+/* Says that another library knows the stream's address, so that it is never destroyed. */
+GEV_EXPORT int gev_cuda_stream_expose(gev_stream *stream);
+/* The device of a CUstream, or an error. A default stream's handle means the thread's current
+ * context, or with none the device `otherwise`. */
+GEV_EXPORT int gev_cuda_stream_device(uintptr_t handle, int otherwise);
+
+/* Gives the event one CUevent for life, and writes it: 0 if it has not been recorded yet.
+ * An interprocess or external event needs this before its first record. */
+GEV_EXPORT int gev_cuda_event_pin(gev_event *event, uintptr_t *handle);
+/* Makes a new event stand for another library's CUevent, which must outlive it. */
+GEV_EXPORT int gev_cuda_event_wrap(gev_event *event, int device, uintptr_t handle);
+/* Writes the 64 bytes of a pinned interprocess event's handle. `device` is for an event that has
+ * none yet. The CUevent then lives as long as the process. */
+GEV_EXPORT int gev_cuda_event_export(gev_event *event, int device, char *bytes);
+/* Makes a new event stand for an exported one, of this process or another. */
+GEV_EXPORT int gev_cuda_event_import(gev_event *event, int device, const char *bytes);
+
+/* Queues work that evicts the device's L2 cache. The first call on a device allocates. */
+GEV_EXPORT int gev_cuda_flush_cache(gev_stream *stream);
+/* Writes, in words, which of the driver's optional features are in use. */
+GEV_EXPORT int gev_cuda_describe(int device, char *text, size_t size);
+
+#endif

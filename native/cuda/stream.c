@@ -1,0 +1,168 @@
+/* Streams: ours, the default one, and other libraries'. */
+#include "backend.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+/* The driver does not publish its limit. Launches start to block at about twice this many. */
+#define QUEUE_DEPTH 512
+
+static bool is_default_handle(uintptr_t handle) { return handle <= GEV_CU_STREAM_PER_THREAD; }
+
+/* The driver follows a stream handle without checking it. The kernel checks what it is to write. */
+static bool is_readable(uintptr_t address) {
+    int ends[2];
+    if (address % sizeof(void *)) return false;
+    if (pipe(ends)) return true;
+    bool readable = write(ends[1], (const void *)address, sizeof(void *)) >= 0 || errno != EFAULT;
+    close(ends[0]);
+    close(ends[1]);
+    return readable;
+}
+
+static int locate(uintptr_t handle, cu_context *context) {
+    cu_result result = is_default_handle(handle) || is_readable(handle)
+                           ? gev_cu.StreamGetCtx((cu_stream)handle, context)
+                           : GEV_CUDA_ERROR_INVALID_HANDLE;
+    if (result == GEV_CUDA_ERROR_INVALID_HANDLE)
+        return gev_cuda_core->fail(GEV_E_VALUE, "%#" PRIxPTR " is not a live CUDA stream", handle);
+    if (result) return gev_cuda_fail(result, "cuStreamGetCtx");
+
+    cuda_scope scope;
+    int owner = -1;
+    int status = gev_cuda_enter(&scope, *context);
+    if (!status) status = GEV_CU(CtxGetDevice, &owner);
+    status = gev_cuda_leave(&scope, status);
+    for (int index = 0, device; !status && index < gev_cu.device_count; index++)
+        if (!(status = GEV_CU(DeviceGet, &device, index)) && device == owner) return index;
+    return status ? status : gev_cuda_core->fail(GEV_E_DEVICE, "the stream is on no known device");
+}
+
+int gev_cuda_stream_device(uintptr_t handle, int otherwise) {
+    cu_context context = NULL;
+    int count;
+    int status = gev_cuda_device_count(&count);
+    if (!status) status = GEV_CU(CtxGetCurrent, &context);
+    if (status) return status;
+    return is_default_handle(handle) && !context ? otherwise : locate(handle, &context);
+}
+
+static int adopt(cuda_stream *stream, uintptr_t handle) {
+    stream->handle = handle == GEV_CU_STREAM_LEGACY ? NULL : (cu_stream)handle; /* The same one. */
+    if (is_default_handle(handle)) return GEV_OK;
+    cu_context context = NULL;
+    int index = locate(handle, &context);
+    if (index < 0) return index;
+    if (index != stream->device->index)
+        return gev_cuda_core->fail(GEV_E_VALUE, "stream %#" PRIxPTR " is on cuda:%d, not cuda:%d",
+                                   handle, index, stream->device->index);
+    if (context != stream->device->context)
+        return gev_cuda_core->fail(GEV_E_VALUE,
+                                   "stream %#" PRIxPTR " belongs to a context of its own; only "
+                                   "streams of the device's primary context are supported",
+                                   handle);
+    return GEV_CU(StreamGetPriority, stream->handle, &stream->priority);
+}
+
+static int create(cuda_stream *stream, int priority) {
+    cuda_device *device = stream->device;
+    if (priority > device->least_priority) priority = device->least_priority;
+    if (priority < device->greatest_priority) priority = device->greatest_priority;
+    stream->priority = priority;
+    stream->ours = true;
+
+    pthread_mutex_lock(&device->lock);
+    cuda_stream **link = &device->spare_streams;
+    while (*link && (*link)->priority != priority) link = &(*link)->next_spare;
+    cuda_stream *spare = *link;
+    if (spare) *link = spare->next_spare;
+    pthread_mutex_unlock(&device->lock);
+    if (!spare)
+        return GEV_CU(StreamCreateWithPriority, &stream->handle, GEV_CU_STREAM_NON_BLOCKING,
+                      priority);
+    stream->handle = spare->handle;
+    stream->exposed = true;
+    free(spare);
+    return GEV_OK;
+}
+
+int gev_cuda_stream_open(int index, int kind, gev_stream_info *info, void **out) {
+    cuda_device *device = gev_cuda_device(index);
+    cuda_stream *stream = device ? gev_cuda_alloc(sizeof *stream) : NULL;
+    if (!stream) return gev_cuda_core->error_status();
+    stream->device = device;
+
+    cuda_scope scope;
+    int status = gev_cuda_enter_relaxed(&scope, device->context);
+    if (!status && kind == GEV_STREAM_NEW) status = create(stream, info->priority);
+    if (!status && kind == GEV_STREAM_FOREIGN) status = adopt(stream, info->handle);
+    if (gev_cuda_leave(&scope, status)) {
+        free(stream);
+        return status;
+    }
+    *info = (gev_stream_info){.handle = (uintptr_t)stream->handle,
+                              .priority = stream->priority,
+                              .least_priority = device->least_priority,
+                              .greatest_priority = device->greatest_priority,
+                              .queue_depth = QUEUE_DEPTH};
+    *out = stream;
+    return GEV_OK;
+}
+
+void gev_cuda_stream_close(void *native) {
+    cuda_stream *stream = native;
+    cuda_device *device = stream->device;
+    /* A framework's allocator keeps the address with each block, and records on it later. */
+    if (stream->ours && stream->exposed) {
+        pthread_mutex_lock(&device->lock);
+        stream->next_spare = device->spare_streams;
+        device->spare_streams = stream;
+        pthread_mutex_unlock(&device->lock);
+        return;
+    }
+    if (stream->ours) {
+        cuda_scope scope;
+        if (!gev_cuda_enter_relaxed(&scope, device->context)) gev_cu.StreamDestroy(stream->handle);
+        gev_cuda_leave(&scope, GEV_OK);
+    }
+    free(stream);
+}
+
+int gev_cuda_stream_expose(gev_stream *stream) {
+    void *native;
+    int status = gev_cuda_core->stream_native(&gev_cuda_backend, stream, &native);
+    if (!status) ((cuda_stream *)native)->exposed = true;
+    return status;
+}
+
+int gev_cuda_capture_state(cuda_stream *stream) {
+    unsigned capturing = 0;
+    cu_result result = gev_cu.StreamIsCapturing(stream->handle, &capturing);
+    if (result == GEV_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        return gev_cuda_core->fail(GEV_E_STATE,
+                                   "the default stream of cuda:%d cannot be used while a blocking "
+                                   "stream captures a graph: use another stream",
+                                   stream->device->index);
+    if (result) return gev_cuda_fail(result, "cuStreamIsCapturing");
+    return capturing ? GEV_CAPTURED : GEV_OK;
+}
+
+/* The default stream counts as capturing while a capture bars its use, so that timers skip it. */
+int gev_cuda_stream_capturing(void *native) {
+    cuda_stream *stream = native;
+    cuda_scope scope;
+    int status = gev_cuda_enter(&scope, stream->device->context);
+    if (!status) status = gev_cuda_capture_state(stream);
+    return gev_cuda_leave(&scope, status == GEV_E_STATE ? GEV_CAPTURED : status);
+}
+
+/* Asking about a capturing stream would break its capture, in any mode. */
+int gev_cuda_stream_query(void *native) {
+    cuda_stream *stream = native;
+    cuda_scope scope;
+    int status = gev_cuda_enter_relaxed(&scope, stream->device->context);
+    if (!status) status = gev_cuda_capture_state(stream);
+    if (!status) status = GEV_CU(StreamQuery, stream->handle);
+    return gev_cuda_leave(&scope, status == GEV_CAPTURED ? GEV_DECLINED : status);
+}

@@ -1,0 +1,111 @@
+"""The cuda backend: its library, and how other libraries' objects become ours."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gpuevent import _current
+from gpuevent._event import Event
+from gpuevent._native import check, ffi, lib, text
+from gpuevent._stream import Stream
+from gpuevent.backend import Backend, built_in_library
+from gpuevent.errors import UnavailableError
+from gpuevent.interop import _cuda_stream
+from gpuevent.interop._cupy import Cupy
+from gpuevent.interop._torch import Torch
+
+_HANDLE_BYTES = 64
+
+
+class CudaBackend(Backend):
+    def __init__(self) -> None:
+        super().__init__("cuda", built_in_library("cuda"), device_type=1)
+        self.torch = Torch(self)
+        self.cupy = Cupy(self, beside=self.torch)
+        self.frameworks = (self.cupy, self.torch)
+        self._functions: dict[str, Any] = {}
+
+    def find_library(self) -> str:
+        if sys.platform == "darwin":
+            raise UnavailableError("NVIDIA has no driver for macOS")
+        return str(self.library)
+
+    def call(self, name: str, *arguments: object) -> int:
+        """Call a function of gpuevent_cuda.h."""
+        if name not in self._functions:
+            self._functions[name] = self._function(f"gev_cuda_{name}")
+        check(lib.gev_device_count(self._driver))  # Only the core knows of a fork.
+        return check(self._functions[name](*arguments))
+
+    def pin(self, event: Event) -> int:
+        """Give the event one `CUevent` for life, and return it: 0 until the event is recorded."""
+        handle = ffi.new("uintptr_t *")
+        self.call("event_pin", event._handle, handle)
+        return int(handle[0])
+
+    def device_of_stream(self, address: int) -> int:
+        self._require()
+        return self.call("stream_device", address, _current.current_index(self))
+
+    def foreign_stream(self, obj: object) -> tuple[int, int] | None:
+        if place := self.torch.foreign_stream(obj):
+            return place
+        address = self.cupy.stream_address(obj)
+        if address is None:
+            address = _cuda_stream.stream_address(obj)
+        return None if address is None else (self.device_of_stream(address), address)
+
+    def foreign_event(self, obj: object) -> Event | None:
+        from gpuevent.cuda._events import BorrowedEvent
+
+        for library in (self.torch, self.cupy):
+            if library.is_event(obj):
+                return BorrowedEvent(obj, library.locate_event)
+        return None
+
+    def _to_torch(self, stream: Stream) -> Any:
+        return self.torch.to_torch(stream)
+
+    def cache_flusher(self, stream: Stream) -> Callable[[], None]:
+        def flush() -> None:
+            self.call("flush_cache", stream._handle)
+
+        flush()  # The first allocates memory and loads a kernel, which a closed gate would block.
+        return flush
+
+    def probes(self, index: int) -> Iterable[tuple[str, Callable[[], str]]]:
+        return [("what the driver offers", functools.partial(self._describe, index))]
+
+    def _describe(self, index: int) -> str:
+        with self.stream_class(index).hold():  # How gates work shows only once one is closed.
+            pass
+        words = ffi.new("char[256]")
+        self.call("describe", index, words, len(words))
+        return text(words)
+
+    def _share_event(self, event: Event, payload: bytes | None, index: int | None) -> None:
+        from gpuevent.cuda import _exporter
+
+        if payload is None:
+            self.pin(event)
+            return
+        _exporter.check_alive(payload[_HANDLE_BYTES:])
+        index = _current.current_index(self) if index is None else index
+        self.call("event_import", event._handle, index, payload)
+        event._cell = payload
+
+    def _export_event(self, event: Event) -> bytes:
+        from gpuevent.cuda import _exporter
+
+        if not event._cell:
+            index = (event.device or event._current_stream().device).index
+            handle = ffi.new("char[]", _HANDLE_BYTES)
+            self.call("event_export", event._handle, index, handle)
+            event._cell = bytes(ffi.buffer(handle)) + _exporter.this_process()
+        return event._cell
+
+
+backend = CudaBackend()

@@ -18,7 +18,7 @@ typedef struct cuda_gate {
 struct cuda_gates {
     _Atomic uint32_t *counters;
     cu_address address;
-    _Atomic bool needs_kernel;
+    _Atomic bool used_kernel;
     size_t used; /* This and `free` are guarded by the device's `lock`. */
     cuda_gate *free;
     cuda_gate all[GATES];
@@ -106,13 +106,11 @@ static int queue_wait(cuda_stream *stream, cuda_gate *gate) {
     size_t slot = (size_t)(gate - gates->all);
     cu_address address = gates->address + slot * sizeof *gates->counters;
     uint32_t ticket = gates->counters[slot] + 1;
-    if (!gates->needs_kernel) {
-        cu_result result =
-            gev_cu.StreamWaitValue32(stream->handle, address, ticket, GEV_CU_STREAM_WAIT_VALUE_GEQ);
-        if (result != GEV_CUDA_ERROR_NOT_SUPPORTED || !device->gate_kernel)
-            return gev_cuda_status(result, "cuStreamWaitValue32");
-        gates->needs_kernel = true;
-    }
+    cu_result result =
+        gev_cu.StreamWaitValue32(stream->handle, address, ticket, GEV_CU_STREAM_WAIT_VALUE_GEQ);
+    bool use_kernel = result == GEV_CUDA_ERROR_NOT_SUPPORTED && device->gate_kernel;
+    gates->used_kernel = use_kernel;
+    if (!use_kernel) return gev_cuda_status(result, "cuStreamWaitValue32");
     return launch(device->gate_kernel, stream, (void *[]){&address, &ticket});
 }
 
@@ -169,7 +167,7 @@ int gev_cuda_describe(int index, char *text, size_t size) {
     if (status) return status;
     snprintf(text, size, "CUDA %d.%d; holds use %s, sleeps %s, and device-wide waits %s",
              gev_cu.version / 1000, gev_cu.version % 1000 / 10,
-             device->gates->needs_kernel ? "a kernel" : "cuStreamWaitValue32",
+             device->gates->used_kernel ? "a kernel" : "cuStreamWaitValue32",
              device->sleep_kernel ? "a kernel" : "a hold",
              gev_cu.CtxRecordEvent ? "cuCtxRecordEvent" : "a thread");
     return GEV_OK;

@@ -1,34 +1,38 @@
 """What the CUDA tests share."""
 
 import ast
-import subprocess
-import sys
-from pathlib import Path
+import time
 
 import pytest
 
-from doubles.cuda import standin
+from tests.doubles.cuda import standin
+from tests.support import ROOT, output_of
 
-TESTS = Path(__file__).parents[1]
-
-# `make test-gpu` deselects these: they need the stand-in's switches, counts or second device.
+# `make test-gpu` deselects these.
 standin_only = pytest.mark.standin
 
 
-def in_new_process(function, *args, **switches):
+def in_new_process(function, *args, env=None, **switches):
     """Runs a test module's function in a new interpreter, which must end cleanly and silently.
 
     Arguments and the result travel as literals. `switches` set up the stand-in.
     """
-    path = Path(function.__code__.co_filename)
-    code = (
-        f"import sys, importlib; sys.path.insert(0, {str(TESTS)!r})\n"
-        f"module = importlib.import_module('cuda_tests.{path.stem}')\n"
-        f"print(repr(module.{function.__name__}(*{args!r})))"
-    )
-    env = standin.environment(**switches)
-    result = subprocess.run(
-        [sys.executable, "-c", code], env=env, text=True, capture_output=True, timeout=120
-    )
-    assert (result.returncode, result.stderr) == (0, ""), result.stderr
-    return ast.literal_eval(result.stdout)
+    call = f"{function.__name__}(*{args!r})"
+    code = f"from {function.__module__} import {function.__name__}; print(repr({call}))"
+    env = standin.switches(**switches) | (env or {})
+    return ast.literal_eval(output_of(code, env=env, cwd=ROOT))
+
+
+def stays_pending(*things):
+    """Whether none of them completes, given time in which one that is free to would."""
+    time.sleep(0.02)
+    return not any(thing.query() for thing in things)
+
+
+def error_of(function, *args):
+    """The name and text of what the call raises, in a form that can leave a process."""
+    try:
+        function(*args)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return "no error"

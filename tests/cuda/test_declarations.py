@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from doubles.cuda import standin
+from tests.doubles.cuda import standin
 
 NATIVE = Path(__file__).parents[2] / "native" / "cuda"
 HEADER = (NATIVE / "driver.h").read_text()

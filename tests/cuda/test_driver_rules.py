@@ -9,15 +9,15 @@ from ctypes import byref, c_float, c_int, c_uint64, c_void_p
 
 import pytest
 
-from doubles.cuda import client, standin
-from doubles.cuda.client import DriverError, Graph, call, get, held, status
-from doubles.cuda.standin import numbers
+from tests.doubles.cuda import client, standin
+from tests.doubles.cuda.client import DriverError, Graph, call, get, held, status
+from tests.doubles.cuda.standin import numbers
 
-from .support import in_new_process, standin_only
+from tests.cuda.support import in_new_process, standin_only
 
 
 @pytest.fixture(autouse=True)
-def on_first_device():
+def on_first_device(driver):
     with client.on(0):
         yield
 

@@ -5,7 +5,7 @@ import ctypes
 import functools
 from ctypes import byref, c_float, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
 
-from . import standin
+from tests.doubles.cuda import standin
 
 DISABLE_TIMING, INTERPROCESS = 2, 4
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)

@@ -1,5 +1,6 @@
 """Builds and loads the stand-in driver, and reads its counts and sets its switches."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -10,7 +11,6 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[2] / "build" / "doubles" / "cuda"
-REAL_DRIVER = os.environ.get("GPUEVENT_TEST_GPU") == "1"
 
 
 def nvidia_file(pattern):
@@ -49,23 +49,36 @@ def build():
     return target
 
 
+def install():
+    """Makes the stand-in the driver of this process and of those that it starts."""
+    ctypes.CDLL(str(build()))  # From now on, every dlopen of its name finds it.
+    folders = [str(build().parent), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(folders)
+
+
 @functools.cache
 def load():
-    """The driver under test. Once the stand-in is loaded, every dlopen of its name finds it."""
-    return ctypes.CDLL("libcuda.so.1" if REAL_DRIVER else str(build()))
+    """The driver under test: the stand-in if that is installed, or else the machine's own."""
+    return ctypes.CDLL("libcuda.so.1")
 
 
 def is_standin():
     return hasattr(load(), "standin_number")
 
 
-def environment(**switches):
-    """The environment for a new process that finds the driver under test, with its switches."""
-    env = dict(os.environ)
-    if not REAL_DRIVER:
-        folders = [str(build().parent), *filter(None, [env.get("LD_LIBRARY_PATH")])]
-        env["LD_LIBRARY_PATH"] = os.pathsep.join(folders)
-    return env | {f"STANDIN_CUDA_{name.upper()}": str(value) for name, value in switches.items()}
+def switches(**values):
+    """The environment variables that set the stand-in's numbers in a new process."""
+    return {f"STANDIN_CUDA_{name.upper()}": str(value) for name, value in values.items()}
+
+
+@contextlib.contextmanager
+def switched(name, value):
+    before = getattr(numbers, name)
+    setattr(numbers, name, value)
+    try:
+        yield
+    finally:
+        setattr(numbers, name, before)
 
 
 class Numbers:

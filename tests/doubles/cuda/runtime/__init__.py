@@ -8,7 +8,7 @@ import subprocess
 from ctypes import byref, c_int, c_ssize_t, c_uint, c_void_p, py_object
 from pathlib import Path
 
-from .. import standin
+from tests.doubles.cuda import standin
 
 SOURCE = Path(__file__).with_name("cudart.c")
 NVIDIA_LIBRARY = re.compile(r"\[(lib(?:cu|nccl|nv)(?!da\.so)[^]]*)\]")
@@ -62,7 +62,6 @@ def libraries_for_torch(torch_dir):
 
 @functools.cache
 def _runtime():
-    standin.load()
     path = standin.BUILD / f"runtime-{os.getpid()}" / "libstandin_cudart.so"
     standin.compile_library([SOURCE], path, standin.build())
     library = ctypes.CDLL(str(path))

@@ -1,0 +1,181 @@
+"""The driver's events: pooled, handed to other libraries, and after a fault."""
+
+import asyncio
+import ctypes
+import itertools
+
+import pytest
+
+import gpuevent as ge
+from tests.cuda.support import error_of, in_new_process, standin_only, stays_pending
+from tests.doubles.cuda import client
+from tests.doubles.cuda.standin import numbers
+from tests.support import LONG, eventually, live_objects, timed
+
+pytestmark = pytest.mark.usefixtures("driver")
+
+
+def test_flags_come_in_pytorchs_order_and_are_checked(stream):
+    assert "external" not in error_of(ge.cuda.Event, True, True, False, True)
+    with pytest.raises(TypeError, match="external must be True or False"):
+        ge.cuda.Event(external="yes")
+
+
+@standin_only
+def test_creating_recording_and_dropping_reuses_the_drivers_events(stream):
+    before = numbers.events_created
+    for _ in range(20_000):
+        ge.cuda.Event().record(stream)
+    assert numbers.events_created - before < 100
+
+
+@standin_only
+def test_the_pool_gives_its_events_back_after_a_burst(stream):
+    live_objects()
+    before = numbers.events
+    burst = [stream.record_event() for _ in range(3000)]
+    assert numbers.events >= before + 3000
+    del burst
+    assert eventually(lambda: live_objects() and numbers.events <= before)
+
+
+def test_a_recycled_event_never_shows_its_old_state(stream):
+    other = ge.cuda.Stream()
+    with stream.hold(LONG):
+        for _ in range(20):
+            other.record_event().synchronize(LONG)
+            assert not stream.record_event().query()
+            assert ge.cuda.Event().query()
+
+
+def test_cuda_event_is_zero_until_recorded_and_then_never_changes(stream):
+    event = ge.cuda.Event()
+    assert event.cuda_event == 0
+    event.record(stream)
+    handle = event.cuda_event
+    with stream.hold(LONG):
+        event.record(stream)
+        assert event.cuda_event == handle != 0
+        assert client.status("cuEventQuery", ctypes.c_void_p(handle)) == "NOT_READY"
+    client.call("cuEventSynchronize", event)
+    assert event.query()
+
+
+@pytest.mark.parametrize("still_pending", [False, True])
+def test_cuda_event_has_the_timestamp_of_the_recording_already_made(stream, still_pending):
+    with stream.hold(LONG):
+        start = timed(stream)
+        stream.sleep(0.002)
+        end = timed(stream)
+        assert not still_pending or (start.cuda_event and end.cuda_event)
+    ours = start.elapsed_time(end, wait=True)
+    assert client.elapsed(start, end) == ours == start.elapsed_time(end) >= 1.99
+
+
+def test_another_library_may_record_cuda_event(stream):
+    event, other = stream.record_event(), ge.cuda.Stream()
+    event.synchronize(LONG)
+    with stream.hold(LONG):
+        client.call("cuEventRecord", event, stream)
+        other.wait_event(event)
+        assert stays_pending(event, other)
+    event.synchronize(LONG)
+
+
+@pytest.mark.parametrize("seen", ["before", "after"])
+def test_recording_again_moves_no_wait_though_cuda_event_stays(stream, seen):
+    other, cpu = ge.cuda.Stream(), ge.Stream("cpu")
+    with stream.hold(LONG):
+        event = stream.record_event()
+        assert seen == "after" or event.cuda_event
+        future = event.future()
+        cpu.wait_event(event)
+        assert event.cuda_event
+        event.record(other)
+        event.synchronize(LONG)
+        assert stays_pending(cpu)
+        assert not future.done()
+    future.result(LONG)
+    cpu.synchronize(LONG)
+
+
+@standin_only
+def test_polling_an_event_that_others_hold_queues_nothing(stream):
+    with stream.hold(LONG):
+        event = timed(stream)
+        assert event.cuda_event
+        before = numbers.streams_created
+        for _ in range(50):
+            assert not event.query()
+        assert numbers.streams_created == before
+
+
+def after_a_fault():
+    stream, fault = ge.cuda.Stream(), client.kernel("fault")
+    healthy = ge.cuda.Stream(1) if ge.cuda.device_count() > 1 else ge.Stream("cpu")
+    cpu = ge.Stream("cpu")
+    with stream.hold(LONG):
+        client.launch(fault, stream)
+        event = stream.record_event()
+        future = event.future()
+        cpu.wait_event(event)
+
+    async def awaiting():
+        await event
+
+    uses = [event.synchronize, event.query, future.result, cpu.synchronize, stream.synchronize]
+    uses += [lambda: asyncio.run(awaiting()), ge.cuda.synchronize, stream.record_event]
+    errors = [error_of(use) for use in uses]
+    healthy.record_event().synchronize(LONG)
+    return errors
+
+
+def test_a_kernel_fault_reaches_every_waiter_in_the_drivers_words():
+    for error in in_new_process(after_a_fault):
+        assert error.startswith("DeviceError")
+        assert "CUDA_ERROR_" in error
+        assert "kernel has faulted" in error
+
+
+def use_everything():
+    stream, cpu = ge.cuda.Stream(), ge.Stream("cpu")
+    with stream.hold(LONG):
+        start = timed(stream)
+        stream.sleep(0)
+        end = timed(stream)
+        assert end.cuda_event
+        cpu.wait_event(end)
+        ge.cuda.ExternalStream(client_stream).wait_event(start)
+    end.record(stream)
+    ge.cuda.Event(interprocess=True).record(stream)
+    ge.cuda.synchronize(timeout=LONG)
+    end.query()
+
+
+def fail_each_call_in_turn():
+    global client_stream
+    client_stream = client.stream().value
+    for nth in itertools.count(1):
+        injected = numbers.injected
+        numbers.fail_in = nth
+        error = error_of(use_everything)
+        numbers.fail_in = 0
+        if numbers.injected == injected:
+            break
+        assert error == "no error" or "CUDA_ERROR_OUT_OF_MEMORY" in error, error
+        client.call("cuCtxSetCurrent", None)
+    use_everything()
+    kept = {"STREAM": 1}  # The default one.
+    assert eventually(lambda: {k: n for k, n in live_objects().items() if n} == kept, 20)
+    return nth, numbers.undefined, numbers.events, numbers.streams
+
+
+@standin_only
+def test_any_driver_call_may_fail_without_a_crash_a_hang_or_a_leak():
+    from tests.support import ROOT, run_python
+
+    code = f"from {__name__} import fail_each_call_in_turn as f; print(f())"
+    result = run_python(code, cwd=ROOT)
+    assert result.returncode == 0, result.stderr
+    print(result.stdout, result.stderr)
+    assert 0

@@ -1,0 +1,95 @@
+"""Events that cross processes through the driver's handles."""
+
+import multiprocessing
+import pickle
+import sys
+
+import pytest
+
+import gpuevent as ge
+from tests.cuda.support import error_of, in_new_process, stays_pending
+from tests.support import LONG, ROOT, live_objects
+
+pytestmark = pytest.mark.usefixtures("driver")
+
+
+def other_side(event, pipe):
+    stream = ge.cuda.Stream()
+    pipe.recv()
+    stream.wait_event(event)
+    pipe.send(stays_pending(event, stream))
+    stream.synchronize(LONG)
+    with stream.hold(LONG):
+        event.record(stream)
+        pipe.send(event)
+        pipe.recv()
+    stream.synchronize(LONG)
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_either_side_records_and_the_other_waits(stream, method):
+    assert str(ROOT) in sys.path  # The child imports this module through it.
+    context = multiprocessing.get_context(method)
+    event, (pipe, far_end) = ge.cuda.Event(interprocess=True), context.Pipe()
+    child = context.Process(target=other_side, args=(event, far_end), daemon=True)
+    child.start()
+    far_end.close()
+    with stream.hold(LONG):
+        event.record(stream)
+        pipe.send("recorded")
+        assert pipe.recv() is True
+    returned = pipe.recv()
+    future = event.future()
+    assert returned.cuda_event == event.cuda_event
+    assert stays_pending(event)
+    assert not future.done()
+    pipe.send("release")
+    future.result(LONG)
+    child.join(LONG)
+    assert child.exitcode == 0
+
+
+def test_our_own_handle_gives_the_same_event(stream):
+    event = ge.cuda.Event(interprocess=True)
+    again = ge.cuda.Event.from_ipc_handle(0, event.ipc_handle())
+    with stream.hold(LONG):
+        again.record(stream)
+        assert not event.query()
+    assert again.cuda_event == event.cuda_event != 0
+    assert again.ipc_handle() == event.ipc_handle()
+
+
+def wait_for(handle):
+    return error_of(lambda: ge.Event.from_ipc_handle("cuda", handle).synchronize(LONG))
+
+
+def test_a_handle_outlives_the_event_object(stream):
+    handle = stream.record_event(ge.cuda.Event(interprocess=True)).ipc_handle()
+    live_objects()
+    assert in_new_process(wait_for, handle) == "no error"
+
+
+def make_handle():
+    return ge.cuda.Event(interprocess=True).ipc_handle()
+
+
+def test_a_handle_whose_maker_has_ended_never_reaches_the_driver():
+    assert wait_for(in_new_process(make_handle)).startswith("DeviceError: the interprocess handle")
+
+
+def test_a_damaged_or_foreign_handle_is_refused():
+    good = make_handle()
+    altered = good[:20] + bytes([good[20] ^ 1]) + good[21:]
+    for bad in (good[:-1], altered, bytes(64), ge.cpu.Event(interprocess=True).ipc_handle()):
+        assert wait_for(bad).startswith("ValueError")
+
+
+def test_exporting_fixes_the_device_and_pickling_keeps_it(two_devices):
+    with ge.cuda.device(1):
+        event = ge.cuda.Event(interprocess=True)
+        pickled = pickle.dumps(event)
+    assert pickle.loads(pickled).device == event.device == ge.Device("cuda:1")
+    with pytest.raises(RuntimeError, match="cuda:1"):
+        event.record(ge.cuda.Stream(0))
+    with pytest.raises(ValueError, match="on cuda:1, not cuda:0"):
+        ge.cuda.Event.from_ipc_handle(0, event.ipc_handle())

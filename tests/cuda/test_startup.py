@@ -1,0 +1,99 @@
+"""Finding the driver, saying why there is none, and what may start it."""
+
+import ctypes.util
+import os
+import subprocess
+import sys
+
+import pytest
+
+import gpuevent as ge
+from tests.cuda.support import error_of, in_new_process, standin_only
+from tests.doubles.cuda import client, standin
+from tests.doubles.cuda.standin import numbers
+from tests.support import ROOT
+
+pytestmark = pytest.mark.usefixtures("driver")
+
+
+def why_unavailable():
+    assert (ge.cuda.is_available(), ge.cuda.device_count()) == (False, 0)
+    assert ge.current_device().type != "cuda"
+    return error_of(ge.cuda.Event)
+
+
+@standin_only
+@pytest.mark.parametrize(
+    ("switches", "words"),
+    [
+        ({"version": 11080}, "supports CUDA 11.8, and CUDA 12.0 or newer is needed"),
+        ({"devices": 0, "env": {"CUDA_VISIBLE_DEVICES": "7"}}, 'VISIBLE_DEVICES, which is "7"'),
+        ({"missing": "cuStreamWaitEvent"}, "lacks cuStreamWaitEvent"),
+        ({"init_result": 803}, "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"),
+        ({"init_result": 34}, "the toolkit's stub"),
+    ],
+)
+def test_an_unusable_driver_is_explained(switches, words):
+    error = in_new_process(why_unavailable, **switches)
+    assert error.startswith("UnavailableError")
+    assert words in error
+
+
+@standin_only
+def test_a_missing_driver_is_explained(tmp_path):
+    if ctypes.util.find_library("cuda"):  # This machine has one, so put a broken one ahead of it.
+        (tmp_path / "libcuda.so.1").write_text("")
+    error = in_new_process(why_unavailable, env={"LD_LIBRARY_PATH": tmp_path})
+    assert "no NVIDIA driver was found (" in error
+
+
+def test_a_bad_index_names_the_devices():
+    with pytest.raises(ge.UnavailableError, match="cuda:99, only cuda:0"):
+        ge.cuda.Stream(99)
+
+
+def what_starts_what():
+    ge.Stream("cpu").record_event().synchronize()
+    assert not standin.load().standin_initialized()
+    assert ge.Device("cuda:1").name and ge.cuda.device_count() == 2
+    ge.cuda.synchronize(0)
+    with ge.cuda.device(0):
+        assert ge.cuda.Event().query()
+    assert numbers.contexts == 0
+    ge.cuda.Stream(1).record_event().synchronize()
+    return numbers.contexts, client.current_context()
+
+
+@standin_only
+def test_only_using_a_device_makes_its_context():
+    assert in_new_process(what_starts_what, env={"GPUEVENT_DEVICE": None}) == (1, None)
+
+
+def use_after_fork(ours_started_it):
+    uses = [ge.cuda.Stream, ge.cuda.Event]
+    if ours_started_it:
+        stream = ge.cuda.Stream()
+        event = stream.record_event()
+        uses += [event.query, stream.query, lambda: event.cuda_event, stream.__cuda_stream__]
+    else:
+        client.context(0)
+    if not (child := os.fork()):
+        errors = [error_of(use) for use in uses]
+        os._exit(sum(not (e.startswith("UnavailableError") and "spawn" in e) for e in errors))
+    status = os.waitpid(child, 0)[1]
+    ge.cuda.Stream().record_event().synchronize()
+    return status
+
+
+@pytest.mark.parametrize("ours_started_it", [True, False])
+def test_a_forked_child_is_told_to_use_spawn(ours_started_it):
+    env = {"PYTHONWARNINGS": "ignore::DeprecationWarning"}
+    assert in_new_process(use_after_fork, ours_started_it, env=env) == 0
+
+
+@standin_only
+def test_the_gpu_suite_refuses_the_stand_in():
+    command = [sys.executable, "-m", "tests.cuda.real_driver"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "stand-in" in result.stderr

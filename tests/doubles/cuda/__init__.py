@@ -1,1 +1,0 @@
-"""Stand-ins for NVIDIA's driver and runtime."""

@@ -6,7 +6,8 @@ const gev_core *gev_cuda_core;
 static bool is_kernel_fault(cu_result result) {
     return result == GEV_CUDA_ERROR_ILLEGAL_ADDRESS || result == GEV_CUDA_ERROR_LAUNCH_TIMEOUT ||
            result == GEV_CUDA_ERROR_ASSERT ||
-           (result >= GEV_CUDA_ERROR_HARDWARE_STACK_ERROR && result <= GEV_CUDA_ERROR_LAUNCH_FAILED);
+           (result >= GEV_CUDA_ERROR_HARDWARE_STACK_ERROR &&
+            result <= GEV_CUDA_ERROR_LAUNCH_FAILED);
 }
 
 int gev_cuda_fail(cu_result result, const char *call) {

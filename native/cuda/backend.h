@@ -123,9 +123,9 @@ struct cuda_pinned {
     pthread_mutex_t setup;   /* Held, across driver calls, to set `event` or `exported`. */
     _Atomic(cu_event) event; /* NULL, then fixed with `device`. */
     cuda_device *device;
-    bool borrowed;          /* Fixed: another library destroys the event. */
-    _Atomic bool in_graph;  /* A graph refers to the event, so it is never destroyed. */
-    bool has_handle;        /* Then `handle` is fixed. */
+    bool borrowed;         /* Fixed: another library destroys the event. */
+    _Atomic bool in_graph; /* A graph refers to the event, so it is never destroyed. */
+    bool has_handle;       /* Then `handle` is fixed. */
     cu_ipc_handle handle;
     cuda_pinned *next_exported;
 };

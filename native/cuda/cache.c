@@ -6,7 +6,8 @@ static int allocate_ballast(cuda_device *device) {
     cu_address ballast;
     int status = GEV_CU(DeviceGet, &handle, device->index);
     if (!status)
-        status = GEV_CU(DeviceGetAttribute, &cache_size, GEV_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, handle);
+        status =
+            GEV_CU(DeviceGetAttribute, &cache_size, GEV_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, handle);
     device->ballast_size = 2 * (size_t)cache_size;
     if (!status) status = GEV_CU(MemAlloc, &ballast, device->ballast_size);
     if (!status) device->ballast = ballast;

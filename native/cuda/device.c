@@ -62,8 +62,8 @@ static int open_device(cuda_device *device) {
         pool->device = device;
         pool->flags = flags;
         if (!pool->recordings)
-            pool->recordings =
-                gev_cuda_core->pool_new(gev_cuda_recording_create, gev_cuda_recording_destroy, pool);
+            pool->recordings = gev_cuda_core->pool_new(gev_cuda_recording_create,
+                                                       gev_cuda_recording_destroy, pool);
         if (!pool->recordings) return GEV_E_MEMORY;
     }
     cuda_scope scope;

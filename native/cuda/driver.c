@@ -16,7 +16,8 @@ void gev_cu_describe(cu_result result, char *text, size_t size) {
     const char *name = NULL, *words = NULL;
     if (gev_cu.GetErrorName(result, &name) || gev_cu.GetErrorString(result, &words))
         snprintf(text, size, "CUDA error %u", result);
-    else snprintf(text, size, "%s: %s", name, words);
+    else
+        snprintf(text, size, "%s: %s", name, words);
 }
 
 /* A missing function can come back as success with a null pointer. */

@@ -16,21 +16,21 @@ typedef struct CUmod_st *cu_module;
 typedef struct CUfunc_st *cu_function;
 
 #define GEV_CU_CONSTANTS(X)                                                                        \
-    X(CUDA_ERROR_NOT_INITIALIZED, 3) \
+    X(CUDA_ERROR_NOT_INITIALIZED, 3)                                                               \
     X(CUDA_ERROR_NO_DEVICE, 100)                                                                   \
     X(CUDA_ERROR_STUB_LIBRARY, 34)                                                                 \
-    X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221) \
-    X(CUDA_ERROR_JIT_COMPILATION_DISABLED, 223) \
-    X(CUDA_ERROR_INVALID_HANDLE, 400) \
+    X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221)                                                      \
+    X(CUDA_ERROR_JIT_COMPILATION_DISABLED, 223)                                                    \
+    X(CUDA_ERROR_INVALID_HANDLE, 400)                                                              \
     X(CUDA_ERROR_NOT_READY, 600)                                                                   \
-    X(CUDA_ERROR_ILLEGAL_ADDRESS, 700) \
-    X(CUDA_ERROR_LAUNCH_TIMEOUT, 702) \
-    X(CUDA_ERROR_ASSERT, 710) \
-    X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714) \
-    X(CUDA_ERROR_LAUNCH_FAILED, 719) \
+    X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                                                             \
+    X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                                                              \
+    X(CUDA_ERROR_ASSERT, 710)                                                                      \
+    X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                                                        \
+    X(CUDA_ERROR_LAUNCH_FAILED, 719)                                                               \
     X(CUDA_ERROR_NOT_SUPPORTED, 801)                                                               \
     X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                                                     \
-    X(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38) \
+    X(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                                                       \
     X(CU_EVENT_BLOCKING_SYNC, 1)                                                                   \
     X(CU_EVENT_DISABLE_TIMING, 2)                                                                  \
     X(CU_EVENT_INTERPROCESS, 4)                                                                    \
@@ -65,7 +65,7 @@ enum { GEV_CU_VERSION = 12000, GEV_CU_OPTIONAL_VERSION = 12050 };
     X(DeviceGetCount, int *)                                                                       \
     X(DeviceGet, int *, int)                                                                       \
     X(DeviceGetName, char *, int, int)                                                             \
-    X(DeviceGetAttribute, int *, unsigned, int) \
+    X(DeviceGetAttribute, int *, unsigned, int)                                                    \
     X(DevicePrimaryCtxRetain, cu_context *, int)                                                   \
     X(DevicePrimaryCtxGetState, int, unsigned *, int *)                                            \
     X(CtxGetCurrent, cu_context *)                                                                 \
@@ -89,8 +89,8 @@ enum { GEV_CU_VERSION = 12000, GEV_CU_OPTIONAL_VERSION = 12050 };
     X(EventElapsedTime, float *, cu_event, cu_event)                                               \
     X(IpcGetEventHandle, cu_ipc_handle *, cu_event)                                                \
     X(IpcOpenEventHandle, cu_event *, cu_ipc_handle)                                               \
-    X(MemAlloc, cu_address *, size_t) \
-    X(MemsetD8Async, cu_address, unsigned char, size_t, cu_stream) \
+    X(MemAlloc, cu_address *, size_t)                                                              \
+    X(MemsetD8Async, cu_address, unsigned char, size_t, cu_stream)                                 \
     X(MemHostAlloc, void **, size_t, unsigned)                                                     \
     X(MemHostGetDevicePointer, cu_address *, void *, unsigned)                                     \
     X(ModuleLoadData, cu_module *, const void *)                                                   \

@@ -24,7 +24,8 @@ int gev_cuda_event_export(gev_event *event, int index, char *bytes) {
     if (!pinned->event) {
         cuda_device *device = gev_cuda_device(index);
         gev_mark *mark;
-        int status = device ? gev_cuda_pinned_create(pinned, device) : gev_cuda_core->error_status();
+        int status =
+            device ? gev_cuda_pinned_create(pinned, device) : gev_cuda_core->error_status();
         if (!status) status = gev_cuda_pinned_mark(pinned, false, &mark);
         if (status) return status;
         /* The driver's event is on a device now, so ours must be too. */

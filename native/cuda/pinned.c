@@ -85,8 +85,8 @@ static cuda_recording *look_at(cuda_pinned *pinned, bool keep) {
 int gev_cuda_pinned_mark(cuda_pinned *pinned, bool keep, gev_mark **mark) {
     cuda_recording *recording = look_at(pinned, keep);
     if (!recording) return gev_cuda_core->error_status();
-    *mark = gev_cuda_core->mark_new(&gev_cuda_backend, pinned->device->index, pinned->flags,
-                                    recording);
+    *mark =
+        gev_cuda_core->mark_new(&gev_cuda_backend, pinned->device->index, pinned->flags, recording);
     if (*mark) return GEV_OK;
     gev_cuda_release(recording);
     return GEV_E_MEMORY;
@@ -170,8 +170,8 @@ static int pin(gev_event *event) {
     gev_mark *mark = gev_cuda_core->event_mark(event);
     if (!mark) return gev_cuda_core->error_status();
     cuda_pinned *pinned = gev_cuda_pinned_new(gev_cuda_core->event_flags(event));
-    int status = pinned ? gev_cuda_core->mark_native(&gev_cuda_backend, mark, &recording)
-                        : GEV_E_MEMORY;
+    int status =
+        pinned ? gev_cuda_core->mark_native(&gev_cuda_backend, mark, &recording) : GEV_E_MEMORY;
     if (!status && recording) status = take_event(pinned, recording);
     if (!status)
         status = gev_cuda_pinned_attach(event, pinned);

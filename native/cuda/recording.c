@@ -124,7 +124,8 @@ static int wait_in_capture(cuda_stream *stream, cuda_recording *recording) {
         return GEV_CU(StreamWaitEvent, stream->handle, origin->event, GEV_CU_EVENT_WAIT_EXTERNAL);
     }
     /* Its owner may have recorded it in this capture, and then a query would break that. */
-    if (origin && origin->borrowed) return GEV_CU(StreamWaitEvent, stream->handle, origin->event, 0);
+    if (origin && origin->borrowed)
+        return GEV_CU(StreamWaitEvent, stream->handle, origin->event, 0);
     int status = gev_cuda_query(recording);
     if (status != GEV_PENDING) return status;
     return gev_cuda_core->fail(GEV_E_STATE,

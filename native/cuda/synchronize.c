@@ -38,7 +38,8 @@ static int start_thread(struct cuda_drain *drain) {
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(&thread, NULL, run, drain);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error) return gev_cuda_core->fail(GEV_E_SYSTEM, "cannot start a thread: %s", strerror(error));
+    if (error)
+        return gev_cuda_core->fail(GEV_E_SYSTEM, "cannot start a thread: %s", strerror(error));
     pthread_detach(thread);
     return GEV_OK;
 }

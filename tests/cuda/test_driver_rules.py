@@ -9,11 +9,10 @@ from ctypes import byref, c_float, c_int, c_uint64, c_void_p
 
 import pytest
 
+from tests.cuda.support import in_new_process, standin_only
 from tests.doubles.cuda import client, standin
 from tests.doubles.cuda.client import DriverError, Graph, call, get, held, status
 from tests.doubles.cuda.standin import numbers
-
-from tests.cuda.support import in_new_process, standin_only
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import itertools
+import logging
 
 import pytest
 
@@ -16,7 +17,8 @@ pytestmark = pytest.mark.usefixtures("driver")
 
 
 def test_flags_come_in_pytorchs_order_and_are_checked(stream):
-    assert "external" not in error_of(ge.cuda.Event, True, True, False, True)
+    event = stream.record_event(ge.cuda.Event(True, True, False, True))
+    assert event.elapsed_time(event, wait=True) == 0
     with pytest.raises(TypeError, match="external must be True or False"):
         ge.cuda.Event(external="yes")
 
@@ -137,7 +139,7 @@ def test_a_kernel_fault_reaches_every_waiter_in_the_drivers_words():
         assert "kernel has faulted" in error
 
 
-def use_everything():
+def use_everything(address):
     stream, cpu = ge.cuda.Stream(), ge.Stream("cpu")
     with stream.hold(LONG):
         start = timed(stream)
@@ -145,37 +147,33 @@ def use_everything():
         end = timed(stream)
         assert end.cuda_event
         cpu.wait_event(end)
-        ge.cuda.ExternalStream(client_stream).wait_event(start)
+        ge.cuda.ExternalStream(address).wait_event(start)
     end.record(stream)
     ge.cuda.Event(interprocess=True).record(stream)
     ge.cuda.synchronize(timeout=LONG)
-    end.query()
+    start.elapsed_time(end)
 
 
 def fail_each_call_in_turn():
-    global client_stream
-    client_stream = client.stream().value
+    logging.disable()  # Streams go with failures that nobody has seen.
+    address = client.stream().value
+    assert ge.cuda.is_available()
     for nth in itertools.count(1):
-        injected = numbers.injected
         numbers.fail_in = nth
-        error = error_of(use_everything)
-        numbers.fail_in = 0
-        if numbers.injected == injected:
-            break
+        error = error_of(use_everything, address)
+        calls_left, numbers.fail_in = numbers.fail_in, 0
         assert error == "no error" or "CUDA_ERROR_OUT_OF_MEMORY" in error, error
         client.call("cuCtxSetCurrent", None)
-    use_everything()
-    kept = {"STREAM": 1}  # The default one.
-    assert eventually(lambda: {k: n for k, n in live_objects().items() if n} == kept, 20)
-    return nth, numbers.undefined, numbers.events, numbers.streams
+        if calls_left:
+            break
+    use_everything(address)
+    eventually(lambda: live_objects()["STREAM"] == 1 and not numbers.events, 20)
+    return nth, numbers.undefined, numbers.events, live_objects()
 
 
 @standin_only
 def test_any_driver_call_may_fail_without_a_crash_a_hang_or_a_leak():
-    from tests.support import ROOT, run_python
-
-    code = f"from {__name__} import fail_each_call_in_turn as f; print(f())"
-    result = run_python(code, cwd=ROOT)
-    assert result.returncode == 0, result.stderr
-    print(result.stdout, result.stderr)
-    assert 0
+    calls, undefined, driver_events, ours = in_new_process(fail_each_call_in_turn)
+    assert calls > 100
+    assert (undefined, driver_events) == (0, 0)
+    assert {kind: count for kind, count in ours.items() if count} == {"STREAM": 1}  # The default.

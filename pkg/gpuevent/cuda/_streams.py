@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from gpuevent import _stream
 from gpuevent._arguments import address
 from gpuevent._device import DeviceLike

@@ -1,3 +1,4 @@
+import _numba_cuda_redirector  # noqa: F401  Makes numba.cuda NVIDIA's, even if no .pth file has.
 from numba import cuda
 
 import gpuevent as ge

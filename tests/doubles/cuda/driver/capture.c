@@ -80,8 +80,11 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     if (stream == stream->context->legacy) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
     CUgraph capture = malloc(sizeof *capture);
-    *capture = (struct CUgraph_st){.next = captures, .id = ++last_id, .origin = stream,
-                                   .mode = mode, .thread = pthread_self()};
+    *capture = (struct CUgraph_st){.next = captures,
+                                   .id = ++last_id,
+                                   .origin = stream,
+                                   .mode = mode,
+                                   .thread = pthread_self()};
     captures = stream->capture = capture;
     return CUDA_SUCCESS;
 }
@@ -99,7 +102,8 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     TRY(stream_resolve(&stream));
     CUgraph capture = stream->capture, *link = &captures;
     if (!capture) return CUDA_ERROR_ILLEGAL_STATE;
-    if (capture->origin != stream) return capture_fail(capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+    if (capture->origin != stream)
+        return capture_fail(capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
     if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
         !pthread_equal(capture->thread, pthread_self()))
         return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
@@ -133,7 +137,8 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
     ENTER();
     TRY(stream_resolve(&stream));
     TRY(stream_admit(stream));
-    if (stream->capture) return capture_fail(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    if (stream->capture)
+        return capture_fail(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     for (Op *node = ((CUgraph)exec)->head; node; node = node->next) {
         Op op = *node;
         if (op.external) {

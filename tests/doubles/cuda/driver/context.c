@@ -21,11 +21,11 @@ static const struct {
     const char *name;
     long *value;
 } named[] = {
-    NUMBER(calls), NUMBER(undefined), NUMBER(contexts), NUMBER(streams), NUMBER(streams_created),
-    NUMBER(events), NUMBER(events_created), NUMBER(host_allocations), NUMBER(modules),
-    NUMBER(kernels_run), NUMBER(value_waits), NUMBER(blocked_hosts), NUMBER(injected), NUMBER(bytes_set),
-    NUMBER(version), NUMBER(devices), NUMBER(wait_value), NUMBER(run_inline), NUMBER(fail_in),
-    NUMBER(init_result), NUMBER(jit),
+    NUMBER(calls),           NUMBER(undefined),   NUMBER(contexts),       NUMBER(streams),
+    NUMBER(streams_created), NUMBER(events),      NUMBER(events_created), NUMBER(host_allocations),
+    NUMBER(modules),         NUMBER(kernels_run), NUMBER(value_waits),    NUMBER(blocked_hosts),
+    NUMBER(bytes_set),       NUMBER(version),     NUMBER(devices),        NUMBER(wait_value),
+    NUMBER(run_inline),      NUMBER(fail_in),     NUMBER(init_result),    NUMBER(jit),
 };
 enum { NAMED = sizeof named / sizeof *named };
 
@@ -72,10 +72,7 @@ CUresult enter(bool *locked) {
     *locked = true;
     while (numbers.blocked_hosts) pthread_cond_wait(&progress, &lock);
     numbers.calls++;
-    if (injecting && numbers.fail_in && !--numbers.fail_in) {
-        numbers.injected++;
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    if (injecting && numbers.fail_in && !--numbers.fail_in) return CUDA_ERROR_OUT_OF_MEMORY;
     return CUDA_SUCCESS;
 }
 
@@ -164,10 +161,17 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     ENTER();
     switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 8; break;
-    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 1 << 20; break;
-    case CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED: *value = 1; break;
-    default: *value = 0;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        *value = 8;
+        break;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+        *value = 1 << 20;
+        break;
+    case CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED:
+        *value = 1;
+        break;
+    default:
+        *value = 0;
     }
     return check_device(device);
 }

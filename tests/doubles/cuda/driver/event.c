@@ -54,8 +54,8 @@ CUevent event_new(unsigned flags) {
     } else {
         event = malloc(sizeof *event);
     }
-    *event = (struct CUevent_st){
-        .magic = LIVE_EVENT, .context = current, .flags = flags, .cell_fd = -1};
+    *event =
+        (struct CUevent_st){.magic = LIVE_EVENT, .context = current, .flags = flags, .cell_fd = -1};
     numbers.events++;
     numbers.events_created++;
     return event;

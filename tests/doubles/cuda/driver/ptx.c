@@ -10,10 +10,18 @@ static const struct {
     const char *text;
     Code code;
 } opcodes[] = {
-    {"ld.param.u32", MOVE}, {"ld.param.u64", MOVE}, {"mov.u64", MOVE}, {"sub.s32", SUB32},
-    {"sub.u64", SUB64}, {"setp.lt.s32", LESS_S32}, {"setp.lt.u64", LESS_U64},
-    {"ld.volatile.global.u32", LOAD}, {"st.volatile.global.u32", STORE}, {"bra", BRANCH},
-    {"trap", TRAP}, {"ret", RET},
+    {"ld.param.u32", MOVE},
+    {"ld.param.u64", MOVE},
+    {"mov.u64", MOVE},
+    {"sub.s32", SUB32},
+    {"sub.u64", SUB64},
+    {"setp.lt.s32", LESS_S32},
+    {"setp.lt.u64", LESS_U64},
+    {"ld.volatile.global.u32", LOAD},
+    {"st.volatile.global.u32", STORE},
+    {"bra", BRANCH},
+    {"trap", TRAP},
+    {"ret", RET},
 };
 
 /* Parameters, registers, labels and literals all live in one array of values, found by name. */
@@ -79,8 +87,10 @@ CUresult kernel_parse(const char *ptx, const char *name, Kernel **out) {
     for (char *s = strtok_r(body, ";", &rest); s && good; s = strtok_r(NULL, ";", &rest))
         good = parse_statement(kernel, s);
     free(body);
-    if (good) *out = kernel;
-    else free(kernel);
+    if (good)
+        *out = kernel;
+    else
+        free(kernel);
     return good ? CUDA_SUCCESS : CUDA_ERROR_INVALID_PTX;
 }
 
@@ -108,11 +118,21 @@ CUresult kernel_run(const Kernel *kernel, const uint64_t *params) {
         uint64_t a = values[step->operand[1]], b = values[step->operand[2]];
         _Atomic uint32_t *word;
         switch (step->code) {
-        case MOVE: *to = a; break;
-        case TIMER: *to = (uint64_t)now_ns(); break;
-        case SUB32: *to = (uint32_t)(a - b); break;
-        case SUB64: *to = a - b; break;
-        case LESS_S32: *to = (int32_t)a < (int32_t)b; break;
+        case MOVE:
+            *to = a;
+            break;
+        case TIMER:
+            *to = (uint64_t)now_ns();
+            break;
+        case SUB32:
+            *to = (uint32_t)(a - b);
+            break;
+        case SUB64:
+            *to = a - b;
+            break;
+        case LESS_S32:
+            *to = (int32_t)a < (int32_t)b;
+            break;
         case LESS_U64:
             *to = a < b;
             time_left = b - a;
@@ -120,17 +140,23 @@ CUresult kernel_run(const Kernel *kernel, const uint64_t *params) {
         case LOAD:
         case STORE:
             if (!(word = word_at(step->code == LOAD ? a : *to))) return CUDA_ERROR_ILLEGAL_ADDRESS;
-            if (step->code == LOAD) *to = *word;
-            else *word = (uint32_t)a;
+            if (step->code == LOAD)
+                *to = *word;
+            else
+                *word = (uint32_t)a;
             break;
         case BRANCH:
             /* A loop on the timer sleeps out what its comparison says is left. */
-            if (time_left) nap(time_left < 1000000000 ? (int64_t)time_left : 1000000000);
-            else back_off(start);
+            if (time_left)
+                nap(time_left < 1000000000 ? (int64_t)time_left : 1000000000);
+            else
+                back_off(start);
             next = (int)*to;
             break;
-        case TRAP: return CUDA_ERROR_LAUNCH_FAILED;
-        case RET: return CUDA_SUCCESS;
+        case TRAP:
+            return CUDA_ERROR_LAUNCH_FAILED;
+        case RET:
+            return CUDA_SUCCESS;
         }
     }
     return CUDA_SUCCESS;

@@ -86,7 +86,7 @@ struct CUctx_st {
 
 typedef struct {
     long calls, undefined, contexts, streams, streams_created, events, events_created;
-    long host_allocations, modules, kernels_run, value_waits, blocked_hosts, injected, bytes_set;
+    long host_allocations, modules, kernels_run, value_waits, blocked_hosts, bytes_set;
     long version, devices, wait_value, run_inline, fail_in, init_result, jit;
 } Numbers;
 

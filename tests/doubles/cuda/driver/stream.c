@@ -8,8 +8,11 @@ static _Thread_local CUstream per_thread[MAX_DEVICES];
 
 CUstream stream_new(CUcontext context, unsigned flags, int priority) {
     CUstream stream = malloc(sizeof *stream);
-    *stream = (struct CUstream_st){.magic = LIVE_STREAM, .next = context->streams,
-                                   .context = context, .flags = flags, .priority = priority};
+    *stream = (struct CUstream_st){.magic = LIVE_STREAM,
+                                   .next = context->streams,
+                                   .context = context,
+                                   .flags = flags,
+                                   .priority = priority};
     pthread_cond_init(&stream->has_work, NULL);
     return context->streams = stream;
 }
@@ -25,8 +28,10 @@ static void bury(CUstream stream) {
 /* What is queued still runs. */
 void stream_end(CUstream stream) {
     stream->magic = 0;
-    if (stream->has_thread) pthread_cond_signal(&stream->has_work);
-    else bury(stream);
+    if (stream->has_thread)
+        pthread_cond_signal(&stream->has_work);
+    else
+        bury(stream);
 }
 
 static bool value_reached(const Op *op) {

@@ -38,7 +38,7 @@ static CUresult need_context(void) {
     }
 FORWARD(cudaDeviceSynchronize, (void), cuCtxSynchronize())
 FORWARD(cudaDeviceGetStreamPriorityRange, (int *a, int *b), cuCtxGetStreamPriorityRange(a, b))
-FORWARD(cudaStreamCreateWithPriority, (CUstream *s, unsigned flags, int priority),
+FORWARD(cudaStreamCreateWithPriority, (CUstream * s, unsigned flags, int priority),
         cuStreamCreateWithPriority(s, flags, priority))
 FORWARD(cudaStreamDestroy, (CUstream s), cuStreamDestroy(s))
 FORWARD(cudaStreamGetPriority, (CUstream s, int *priority), cuStreamGetPriority(s, priority))
@@ -47,7 +47,7 @@ FORWARD(cudaStreamSynchronize, (CUstream s), cuStreamSynchronize(s))
 FORWARD(cudaStreamWaitEvent, (CUstream s, CUevent e, unsigned f), cuStreamWaitEvent(s, e, f))
 FORWARD(cudaStreamIsCapturing, (CUstream s, CUstreamCaptureStatus *c), cuStreamIsCapturing(s, c))
 FORWARD(cudaStreamGetCaptureInfo, (CUstream s, CUstreamCaptureStatus *c), cuStreamIsCapturing(s, c))
-FORWARD(cudaEventCreateWithFlags, (CUevent *e, unsigned flags), cuEventCreate(e, flags))
+FORWARD(cudaEventCreateWithFlags, (CUevent * e, unsigned flags), cuEventCreate(e, flags))
 FORWARD(cudaEventDestroy, (CUevent e), cuEventDestroy(e))
 FORWARD(cudaEventRecord, (CUevent e, CUstream s), cuEventRecord(e, s))
 FORWARD(cudaEventRecordWithFlags, (CUevent e, CUstream s, unsigned flags),
@@ -55,8 +55,8 @@ FORWARD(cudaEventRecordWithFlags, (CUevent e, CUstream s, unsigned flags),
 FORWARD(cudaEventQuery, (CUevent e), cuEventQuery(e))
 FORWARD(cudaEventSynchronize, (CUevent e), cuEventSynchronize(e))
 FORWARD(cudaEventElapsedTime, (float *ms, CUevent a, CUevent b), cuEventElapsedTime(ms, a, b))
-FORWARD(cudaIpcGetEventHandle, (CUipcEventHandle *h, CUevent e), cuIpcGetEventHandle(h, e))
-FORWARD(cudaIpcOpenEventHandle, (CUevent *e, CUipcEventHandle h), cuIpcOpenEventHandle(e, h))
+FORWARD(cudaIpcGetEventHandle, (CUipcEventHandle * h, CUevent e), cuIpcGetEventHandle(h, e))
+FORWARD(cudaIpcOpenEventHandle, (CUevent * e, CUipcEventHandle h), cuIpcOpenEventHandle(e, h))
 
 CUresult cudaDriverGetVersion(int *version) { return cuDriverGetVersion(version); }
 CUresult cudaRuntimeGetVersion(int *version) { return cuDriverGetVersion(version); }

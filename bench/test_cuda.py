@@ -14,25 +14,27 @@ ON_GPU = os.environ.get("GPUEVENT_DEVICE", "").startswith("cuda")
 
 if ON_GPU:
 
+    def label(what):
+        return f"cuda stand-in: {what}" if standin.is_standin() else f"cuda: {what}"
+
     @pytest.fixture
     def torch():
         module = pytest.importorskip("torch")
         if not module.cuda.is_available():
             pytest.skip("needs PyTorch's CUDA build")
-        assert not standin.is_standin()
         module.cuda.init()
         return module
 
     def test_record_beside_pytorch(versus, torch):
         ours, theirs = ge.cuda.Event(), torch.cuda.Event()
-        name, peer = "cuda: record", "torch.cuda.Event"
+        name, peer = label("record"), "torch.cuda.Event"
         versus(name, ours.record, peer, theirs.record, 1, between=torch.cuda.synchronize)
 
     def test_query_beside_pytorch(versus, torch):
         stream = ge.cuda.Stream()
         with stream.hold(60):  # Once an event is complete, ours no longer asks the driver.
             ours, theirs = stream.record_event(), stream.to_torch().record_event()
-            versus("cuda: query, pending", ours.query, "torch.cuda.Event", theirs.query, 1)
+            versus(label("query, pending"), ours.query, "torch.cuda.Event", theirs.query, 1)
 
     def timed_pair(module):
         def pair():
@@ -46,7 +48,7 @@ if ON_GPU:
 
     def test_a_timed_pair_beside_pytorch(versus, torch):
         ours, theirs = timed_pair(ge.cuda), timed_pair(torch.cuda)
-        versus("cuda: a timed pair", ours, "torch.cuda.Event", theirs, 1)
+        versus(label("a timed pair"), ours, "torch.cuda.Event", theirs, 1)
 
     def query_two_devices(module):
         last = module.device_count() - 1
@@ -63,7 +65,7 @@ if ON_GPU:
 
     def test_streams_under_device_blocks_beside_pytorch(versus, torch):
         ours, theirs = query_two_devices(ge.cuda), query_two_devices(torch.cuda)
-        versus("cuda: two device blocks, two queries", ours, "torch.cuda", theirs, 0.5)
+        versus(label("two device blocks, two queries"), ours, "torch.cuda", theirs, 0.5)
 
 elif sys.platform == "linux":
 

@@ -102,6 +102,7 @@ typedef struct {
     _Atomic(cu_event) event;       /* Its own, or NULL to ask `origin`. */
     _Atomic(cuda_pinned *) origin; /* A reference, or NULL. The timestamp is that event's. */
     bool captured, complete;
+    _Atomic bool mirrored;    /* A pinned event was recorded with it. */
     struct cuda_drain *drain; /* In place of any event: see synchronize.c. */
 } cuda_recording;
 

@@ -92,6 +92,21 @@ int gev_cuda_pinned_mark(cuda_pinned *pinned, bool keep, gev_mark **mark) {
     return GEV_E_MEMORY;
 }
 
+/* NULL for the mark of an event that was never recorded. The caller has ruled out a fork. */
+static cuda_recording *recording_of(gev_mark *mark) {
+    void *native = NULL;
+    gev_cuda_core->mark_native(&gev_cuda_backend, mark, &native);
+    return native;
+}
+
+/* Whether a mark recorded here knows something that the pinned event does not. It can be newer,
+ * if another thread recorded while the event was being pinned. */
+static bool knows_better(gev_mark *mark) {
+    cuda_recording *recording = recording_of(mark);
+    bool newer = !recording->origin && !recording->mirrored;
+    return newer || recording->captured || gev_cuda_core->mark_may_fail(mark);
+}
+
 static int record(void *state, gev_stream *handle, uint32_t flags, gev_mark **mark) {
     cuda_pinned *pinned = state;
     void *native;
@@ -111,6 +126,7 @@ static int record(void *state, gev_stream *handle, uint32_t flags, gev_mark **ma
         /* A mark on the stream as well: only the core knows what has failed ahead of it. */
         *mark = gev_cuda_core->stream_record(handle, flags);
         status = *mark ? GEV_OK : gev_cuda_core->error_status();
+        if (!status) recording_of(*mark)->mirrored = true;
     }
     if (!status) {
         unsigned how = external ? GEV_CU_EVENT_RECORD_EXTERNAL : 0;
@@ -122,16 +138,9 @@ static int record(void *state, gev_stream *handle, uint32_t flags, gev_mark **ma
 
 static int latest(void *state, int keep, gev_mark **mark) {
     cuda_pinned *pinned = state;
-    if (!pinned->event) return GEV_OK;
-    gev_mark *own = *mark;
-    if (own) {
-        void *native;
-        int status = gev_cuda_core->mark_native(&gev_cuda_backend, own, &native);
-        if (status || ((cuda_recording *)native)->captured || gev_cuda_core->mark_may_fail(own))
-            return status;
-    }
+    if (!pinned->event || (*mark && knows_better(*mark))) return GEV_OK;
+    gev_cuda_core->release(*mark);
     *mark = NULL;
-    gev_cuda_core->release(own);
     return gev_cuda_pinned_mark(pinned, keep, mark);
 }
 
@@ -166,12 +175,11 @@ static int take_event(cuda_pinned *pinned, cuda_recording *recording) {
 }
 
 static int pin(gev_event *event) {
-    void *recording = NULL;
     gev_mark *mark = gev_cuda_core->event_mark(event);
     if (!mark) return gev_cuda_core->error_status();
+    cuda_recording *recording = recording_of(mark);
     cuda_pinned *pinned = gev_cuda_pinned_new(gev_cuda_core->event_flags(event));
-    int status =
-        pinned ? gev_cuda_core->mark_native(&gev_cuda_backend, mark, &recording) : GEV_E_MEMORY;
+    int status = pinned ? GEV_OK : GEV_E_MEMORY;
     if (!status && recording) status = take_event(pinned, recording);
     if (!status)
         status = gev_cuda_pinned_attach(event, pinned);

@@ -49,6 +49,7 @@ void gev_cuda_release(void *native) {
         gev_cuda_pinned_release(recording->origin);
         recording->origin = NULL;
     }
+    atomic_store_explicit(&recording->mirrored, false, memory_order_relaxed);
     if (recording->drain) gev_cuda_drain_release(recording->drain);
     if (recording->pool && !recording->captured)
         gev_cuda_core->pool_give(recording->pool->recordings, recording);

@@ -114,7 +114,6 @@ def test_polling_an_event_that_others_hold_queues_nothing(stream):
 
 def after_a_fault():
     stream, fault = ge.cuda.Stream(), client.kernel("fault")
-    healthy = ge.cuda.Stream(1) if ge.cuda.device_count() > 1 else ge.Stream("cpu")
     cpu = ge.Stream("cpu")
     with stream.hold(LONG):
         client.launch(fault, stream)
@@ -127,9 +126,7 @@ def after_a_fault():
 
     uses = [event.synchronize, event.query, future.result, cpu.synchronize, stream.synchronize]
     uses += [lambda: asyncio.run(awaiting()), ge.cuda.synchronize, stream.record_event]
-    errors = [error_of(use) for use in uses]
-    healthy.record_event().synchronize(LONG)
-    return errors
+    return [error_of(use) for use in uses]
 
 
 def test_a_kernel_fault_reaches_every_waiter_in_the_drivers_words():

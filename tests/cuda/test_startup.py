@@ -2,8 +2,10 @@
 
 import ctypes.util
 import os
+import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -11,7 +13,7 @@ import gpuevent as ge
 from tests.cuda.support import error_of, in_new_process, standin_only
 from tests.doubles.cuda import client, standin
 from tests.doubles.cuda.standin import numbers
-from tests.support import ROOT
+from tests.support import LONG, ROOT
 
 pytestmark = pytest.mark.usefixtures("driver")
 
@@ -89,6 +91,37 @@ def use_after_fork(ours_started_it):
 def test_a_forked_child_is_told_to_use_spawn(ours_started_it):
     env = {"PYTHONWARNINGS": "ignore::DeprecationWarning"}
     assert in_new_process(use_after_fork, ours_started_it, env=env) == 0
+
+
+def interrupt_each_wait():
+    stream = ge.cuda.Stream()
+    with stream.hold(LONG):
+        event = stream.record_event()
+        for wait in (event.synchronize, stream.synchronize, ge.cuda.synchronize):
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+                wait()
+    event.synchronize(LONG)
+    return event.query()
+
+
+def test_ctrl_c_ends_a_wait_and_the_event_still_completes():
+    assert in_new_process(interrupt_each_wait)
+
+
+def leave_everything_alive():
+    global alive
+    stream = ge.cuda.Stream()
+    hold = stream.hold(None)
+    hold.__enter__()
+    events = [stream.record_event(ge.cuda.Event(interprocess=each)) for each in (False, True)]
+    threading.Thread(target=ge.cuda.synchronize, daemon=True).start()
+    alive = hold, events, [event.future() for event in events]
+    return "alive"
+
+
+def test_exit_is_silent_with_a_closed_gate_and_waiters():
+    assert in_new_process(leave_everything_alive) == "alive"
 
 
 @standin_only

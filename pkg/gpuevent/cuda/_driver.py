@@ -66,6 +66,9 @@ class CudaBackend(Backend):
                 return BorrowedEvent(obj, library.locate_event)
         return None
 
+    def _reveal_stream(self, stream: Stream) -> None:
+        self.call("stream_expose", stream._handle)
+
     def _to_torch(self, stream: Stream) -> Any:
         return self.torch.to_torch(stream)
 

@@ -14,10 +14,7 @@ class Stream(_stream.Stream, backend=backend):
     @property
     def cuda_stream(self) -> int:
         """The `CUstream`. Once that has been read, it stays a valid stream for good."""
-        backend.call("stream_expose", self._handle)
-        return self._state.address
-
-    native_handle = cuda_stream
+        return self.native_handle
 
     def __cuda_stream__(self) -> tuple[int, int]:
         """The protocol by which cuda.core, CuPy and Numba take a stream."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +14,35 @@ from gpuevent.backend import Backend
 from gpuevent.errors import UnavailableError
 
 
+class _Native:
+    """The functions under PyTorch's public ones, which cost ten times as much. The code that its
+    compiler generates calls these too."""
+
+    def __init__(self, extension: object, name: str) -> None:
+        def find(function: str) -> Any:
+            return getattr(extension, f"_{name}_{function}")
+
+        self.device: Callable[[], int] = find("getDevice")
+        self.exchange_device: Callable[[int], int] = find("exchangeDevice")
+        # This one makes no context on a device that was never used.
+        self.restore_device: Callable[[int], None] = find("maybeExchangeDevice")
+        self.triple: Callable[[int], tuple[int, int, int]] = find("getCurrentStream")
+        self.address: Callable[[int], int] = find("getCurrentRawStream")
+        self._set_stream = find("setStream")
+
+    def set_stream(self, triple: tuple[int, int, int]) -> None:
+        """Sets the stream's device as well."""
+        self._set_stream(stream_id=triple[0], device_index=triple[1], device_type=triple[2])
+
+
 class Torch:
     """The `Framework` for PyTorch's module of the same name as `backend`."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._module_name = f"torch.{backend.name}"
+        self._active = False
+        os.register_at_fork(after_in_child=functools.partial(setattr, self, "_active", False))
         # Streams of PyTorch's own pools, by id triple. There are few, and none is ever destroyed.
         self._pooled: dict[tuple[int, int, int], Stream] = {}
 
@@ -26,21 +50,9 @@ class Torch:
     def _module(self) -> Any:
         return sys.modules[self._module_name]
 
-    def _native(self, name: str) -> Any:
-        return getattr(sys.modules["torch"]._C, f"_{self._backend.name}_{name}")
-
-    # The public functions cost several times as much. PyTorch's compiler calls these too.
     @functools.cached_property
-    def _get_device(self) -> Callable[[], int]:
-        return self._native("getDevice")  # type: ignore[no-any-return]
-
-    @functools.cached_property
-    def _get_triple(self) -> Callable[[int], tuple[int, int, int]]:
-        return self._native("getCurrentStream")  # type: ignore[no-any-return]
-
-    @functools.cached_property
-    def _get_address(self) -> Callable[[int], int]:
-        return self._native("getCurrentRawStream")  # type: ignore[no-any-return]
+    def _native(self) -> _Native:
+        return _Native(sys.modules["torch"]._C, self._backend.name)
 
     @functools.cached_property
     def _same_vendor(self) -> bool:
@@ -48,28 +60,25 @@ class Torch:
         return not getattr(sys.modules["torch"].version, "hip", None)
 
     def active(self) -> bool:
-        module = sys.modules.get(self._module_name)
-        if module is None:
-            return False
-        initialized = getattr(module, "is_initialized", None)  # It may be half imported.
-        return initialized is not None and initialized() and self._same_vendor
+        if not self._active and self._module_name in sys.modules:
+            initialized = getattr(self._module, "is_initialized", None)  # It may be half imported.
+            self._active = initialized is not None and initialized() and self._same_vendor
+        return self._active
 
     def current_device(self) -> int:
-        return self._get_device()
+        return self._native.device()
 
     def set_device(self, index: int) -> Callable[[], None]:
-        module, before = self._module, self._get_device()
-        module.set_device(index)
-        # Unlike set_device, this makes no context on a device that was never used.
-        return functools.partial(module._maybe_exchange_device, before)
+        native = self._native
+        return functools.partial(native.restore_device, native.exchange_device(index))
 
     def current_stream(self, index: int | None) -> Stream:
         if index is None:
-            index = self._get_device()
-        triple = self._get_triple(index)
+            index = self._native.device()
+        triple = self._native.triple(index)
         stream = self._pooled.get(triple)
         if stream is None:
-            address = self._get_address(index)
+            address = self._native.address(index)
             owner = None if triple[0] == address else self._module.current_stream(index)
             stream = self._wrap(triple, address, owner)
         return stream
@@ -82,14 +91,18 @@ class Torch:
         return stream
 
     def set_stream(self, stream: Stream, block: bool) -> Callable[[], None]:
-        module, index = self._module, stream.device_index
-        theirs = self.to_torch(stream)
-        device_before, before = self._get_device(), module.current_stream(index)
-        module.set_stream(theirs)  # This sets the device as well.
+        native, state = self._native, stream._state
+        # Kept on the state: a weak dictionary's callback is bytecode, and could swallow a Ctrl-C.
+        triple = vars(state).get("torch_triple")
+        if triple is None:
+            theirs = self.to_torch(stream)
+            triple = vars(state)["torch_triple"] = theirs.stream_id, state.index, theirs.device_type
+        device_before, before = native.device(), native.triple(state.index)
+        native.set_stream(triple)
 
         def undo() -> None:
-            module.set_stream(before)
-            module._maybe_exchange_device(device_before)
+            native.set_stream(before)
+            native.restore_device(device_before)
 
         return undo
 

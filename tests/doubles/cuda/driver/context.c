@@ -21,11 +21,25 @@ static const struct {
     const char *name;
     long *value;
 } named[] = {
-    NUMBER(calls),           NUMBER(undefined),   NUMBER(contexts),       NUMBER(streams),
-    NUMBER(streams_created), NUMBER(events),      NUMBER(events_created), NUMBER(host_allocations),
-    NUMBER(modules),         NUMBER(kernels_run), NUMBER(value_waits),    NUMBER(blocked_hosts),
-    NUMBER(bytes_set),       NUMBER(version),     NUMBER(devices),        NUMBER(wait_value),
-    NUMBER(run_inline),      NUMBER(fail_in),     NUMBER(init_result),    NUMBER(jit),
+    NUMBER(undefined),
+    NUMBER(contexts),
+    NUMBER(streams),
+    NUMBER(streams_created),
+    NUMBER(events),
+    NUMBER(events_created),
+    NUMBER(host_allocations),
+    NUMBER(modules),
+    NUMBER(kernels_run),
+    NUMBER(value_waits),
+    NUMBER(blocked_hosts),
+    NUMBER(bytes_set),
+    NUMBER(version),
+    NUMBER(devices),
+    NUMBER(wait_value),
+    NUMBER(run_inline),
+    NUMBER(fail_in),
+    NUMBER(init_result),
+    NUMBER(jit),
 };
 enum { NAMED = sizeof named / sizeof *named };
 
@@ -66,13 +80,17 @@ __attribute__((constructor)) static void read_environment(void) {
     atexit(at_exit);
 }
 
-CUresult enter(bool *locked) {
+CUresult enter_alone(void) {
     TRY(state);
+    return injecting && numbers.fail_in && !--numbers.fail_in ? CUDA_ERROR_OUT_OF_MEMORY
+                                                              : CUDA_SUCCESS;
+}
+
+CUresult enter(bool *locked) {
+    TRY(enter_alone());
     pthread_mutex_lock(&lock);
     *locked = true;
     while (numbers.blocked_hosts) pthread_cond_wait(&progress, &lock);
-    numbers.calls++;
-    if (injecting && numbers.fail_in && !--numbers.fail_in) return CUDA_ERROR_OUT_OF_MEMORY;
     return CUDA_SUCCESS;
 }
 
@@ -202,19 +220,19 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *activ
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
-    ENTER();
+    TRY(enter_alone());
     *context = current;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
-    ENTER();
+    TRY(enter_alone());
     current = context;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
-    ENTER();
+    TRY(enter_alone());
     if (!context || pushed_count == 16) return CUDA_ERROR_INVALID_VALUE;
     pushed[pushed_count++] = current;
     current = context;
@@ -222,7 +240,7 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 }
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
-    ENTER();
+    TRY(enter_alone());
     if (!current) return CUDA_ERROR_INVALID_CONTEXT;
     if (context) *context = current;
     current = pushed_count ? pushed[--pushed_count] : NULL;

@@ -85,7 +85,7 @@ struct CUctx_st {
 };
 
 typedef struct {
-    long calls, undefined, contexts, streams, streams_created, events, events_created;
+    long undefined, contexts, streams, streams_created, events, events_created;
     long host_allocations, modules, kernels_run, value_waits, blocked_hosts, bytes_set;
     long version, devices, wait_value, run_inline, fail_in, init_result, jit;
 } Numbers;
@@ -107,6 +107,8 @@ extern _Thread_local CUcontext current;
     __attribute__((cleanup(leave))) bool locked_ = false;                                          \
     TRY(enter(&locked_))
 
+/* Opens a call that touches only the calling thread's own state, and so waits for nobody. */
+CUresult enter_alone(void);
 CUresult enter(bool *locked);
 void leave(bool *locked);
 CUresult usable(CUcontext context);

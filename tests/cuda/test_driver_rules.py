@@ -219,7 +219,7 @@ def test_asking_the_legacy_stream_about_capture_fails_but_breaks_nothing():
 def test_a_forked_capture_must_be_joined(word):
     origin, side, fork = client.stream(), client.stream(), client.event()
     copy_word = client.kernel("copy_word")
-    with pytest.raises(DriverError, match="UNJOINED"), Graph(origin):  # noqa: PT012
+    with pytest.raises(DriverError, match="UNJOINED"), Graph(origin):
         call("cuEventRecord", fork, origin)
         call("cuStreamWaitEvent", side, fork, 0)
         client.launch(copy_word, side, word.address, word.address)

@@ -130,7 +130,7 @@ class Torch:
         if isinstance(obj, getattr(module, class_name, ())):
             return self._same_vendor
         generic = getattr(sys.modules.get("torch"), class_name, ())
-        kind = getattr(obj.device, "type", None) if isinstance(obj, generic) else None  # type: ignore[attr-defined]
+        kind = getattr(obj.device, "type", None) if isinstance(obj, generic) else None
         return kind == self._backend.name and self._same_vendor
 
     def foreign_stream(self, obj: Any) -> tuple[int, int] | None:

@@ -61,7 +61,6 @@ int gev_cuda_device_count(int *count);
 int gev_cuda_device_name(int index, char *name, size_t size);
 cuda_device *gev_cuda_device(int index);         /* Opens it on first use. */
 cuda_device *gev_cuda_device_if_open(int index); /* Sets no error. */
-int gev_cuda_device_active(int index);           /* 1 if any library has its context, or 0. */
 
 /* Every driver call is made inside a scope, which leaves the thread as it found it. */
 typedef struct {

@@ -41,7 +41,8 @@ int gev_cuda_device_name(int index, char *name, size_t size) {
     return status ? status : GEV_CU(DeviceGetName, name, (int)size, device);
 }
 
-int gev_cuda_device_active(int index) {
+/* 1 if any library has made the device's context, or 0. */
+static int is_active(int index) {
     int device, active = 0;
     unsigned flags;
     int status = driver_device(index, &device);
@@ -79,7 +80,7 @@ cuda_device *gev_cuda_device(int index) {
     cuda_device *device = &devices[index];
     if (device->open) return device;
 
-    int active = gev_cuda_device_active(index);
+    int active = is_active(index);
     if (active < 0) return NULL;
     pthread_mutex_lock(&device->setup);
     if (!device->open) device->open = open_device(device) == GEV_OK;

@@ -80,9 +80,6 @@ static int record_with_event(cuda_device *device, void **out) {
 
 int gev_cuda_device_record(int index, gev_mark *mark, void **out) {
     (void)mark;
-    /* A device that nobody uses is idle, and is not worth a context. */
-    int active = gev_cuda_device_active(index);
-    if (active <= 0) return active ? active : GEV_DECLINED;
     cuda_device *device = gev_cuda_device(index);
     if (!device) return gev_cuda_core->error_status();
     return gev_cu.CtxRecordEvent ? record_with_event(device, out) : record_with_thread(device, out);

@@ -8,10 +8,6 @@ from tests.doubles.cuda import standin
 collect_ignore_glob = [] if sys.platform == "linux" else ["*"]
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "standin: needs the stand-in's switches or counts")
-
-
 @pytest.fixture
 def driver(need):
     """The driver under test. Fails a test that does what NVIDIA leaves undefined."""

@@ -1,4 +1,5 @@
 /* Threads that share a few events, and pin, export, record, read and drop them all at once. */
+#include "core/gpuevent_host.h"
 #include "cuda/gpuevent_cuda.h"
 
 #include <pthread.h>

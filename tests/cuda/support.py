@@ -8,7 +8,6 @@ import pytest
 from tests.doubles.cuda import standin
 from tests.support import ROOT, output_of
 
-# `make test-gpu` deselects these.
 standin_only = pytest.mark.standin
 
 

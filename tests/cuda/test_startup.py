@@ -58,7 +58,6 @@ def what_starts_what():
     ge.Stream("cpu").record_event().synchronize()
     assert not standin.load().standin_initialized()
     assert ge.Device("cuda:1").name and ge.cuda.device_count() == 2
-    ge.cuda.synchronize(0)
     with ge.cuda.device(0):
         assert ge.cuda.Event().query()
     assert numbers.contexts == 0

@@ -1,0 +1,29 @@
+"""Showing text that came from a file, which may hold anything."""
+
+from __future__ import annotations
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey or hide, such as escapes and line ends."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shortened(text: str, width: int) -> str:
+    """Cut the middle out, since long names of kernels and functions differ at both ends."""
+    if len(text) <= width:
+        return text
+    tail = width // 3
+    return f"{text[: width - tail - 3]}...{text[-tail:]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class TraceError(ValueError):
+    """A file that cannot be used. The message is one line that starts with the file's name."""
+
+    def __init__(self, path: object, problem: str) -> None:
+        super().__init__(printable(f"{path}: {problem}"))

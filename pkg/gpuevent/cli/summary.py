@@ -1,0 +1,40 @@
+"""Print where a trace's time went: by name, by stream, by wait and by rank."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from .._traces.load import load
+from .._traces.output import show
+from .._traces.summary import summarize
+from .._traces.tables import as_text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "traces",
+        nargs="+",
+        metavar="TRACE",
+        help="a trace from gpuevent, torch.profiler or viztracer; several are merged first",
+    )
+    parser.add_argument(
+        "--top",
+        type=_count,
+        default=20,
+        metavar="N",
+        help="rows to print of each table, or 0 for all (default: %(default)s)",
+    )
+    parser.add_argument("--json", action="store_true", help="print every figure as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    summary = summarize(load(*args.traces))
+    show(json.dumps(summary, indent=2) if args.json else as_text(summary, args.top))
+    return 0
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)

@@ -1,0 +1,83 @@
+"""Damaged traces give a result or a `TraceError`. The seeds are fixed, so a failure repeats."""
+
+import gzip
+import json
+import random
+
+import pytest
+from trace_tools import edge, facts, span, stream, text_of, wait
+
+from gpuevent._traces import merge, source
+from gpuevent._traces.load import load
+from gpuevent._traces.report import render
+from gpuevent._traces.summary import summarize
+from gpuevent._traces.tables import as_text
+from gpuevent._traces.text import TraceError
+
+EVENTS = [
+    facts(host="h", wall_ns=10**18, rank=1, world_size=2, job="j", job_ns=5, dropped=1),
+    stream(2, "copy", "cpu:0"),
+    span("barrier", 0, 90, bind_id=7, flow_out=True, args={"a": [1.5, {"b": None}]}),
+    span("f", 1, 20, tid=2, cat="work", bind_id=7, flow_in=True),
+    span("k", 1, 20, tid=4, cat="kernel", args={"device": 0}),
+    *wait(5, 30, tid=3, on=2, arrow=8),
+    *(edge(ph, "pair", 10 + i, id=3) for i, ph in enumerate("BbsitfeE")),
+    *(edge(ph, "scoped", 10 + i, id2={"local": "0x1"}) for i, ph in enumerate("be")),
+]
+VALUES = [None, True, -1, 0, 0.5, 2**63, -(2**64) + 1, 3.9e15, -3.9e15, 1e308, float("nan"), "",
+          "7", "NaN", "²", "\x1b", "X", "M", "gpuevent", "wait", [], [[1]], {}, {"a": 1}]  # fmt: skip
+SCRAPS = [b'"', b"\\", b"\\ud800", b"[", b"]", b"{", b"}", b",", b"\xff", b"\0", b"e99", b"9" * 700]
+
+
+def with_odd_values(rng):
+    events = json.loads(json.dumps(EVENTS))
+    for _ in range(rng.randint(1, 8)):
+        target = rng.choice(events)
+        if isinstance(target.get("args"), dict) and rng.random() < 0.5:
+            target = target["args"]
+        key = rng.choice([*target, "dur", "args"])
+        if rng.random() < 0.2:
+            target.pop(key, None)
+        else:
+            target[key] = json.loads(json.dumps(rng.choice(VALUES)))
+    return text_of(events).encode()
+
+
+def with_odd_bytes(rng):
+    data = text_of(EVENTS).encode()
+    data = bytearray(gzip.compress(data, mtime=0) if rng.random() < 0.2 else data)
+    for _ in range(rng.randint(1, 2)):
+        at = rng.randrange(len(data))
+        data[at : at + rng.choice([0, 0, 1, 30])] = rng.choice([*SCRAPS, b"", rng.randbytes(1)])
+    return data
+
+
+@pytest.mark.parametrize("damage", [with_odd_values, with_odd_bytes])
+def test_a_damaged_trace_is_read_or_refused(tmp_path, monkeypatch, damage):
+    path, other, merged = (tmp_path / name for name in ("a.json", "b.json", "merged.json"))
+    other.write_text(text_of(EVENTS).replace('"rank": 1', '"rank": 0'))
+    read = 0
+    for seed in range(400):
+        rng = random.Random(seed)
+        monkeypatch.setattr(source, "PIECE", rng.choice([16, 100, 1 << 16]))
+        path.write_bytes(damage(rng))
+        try:
+            trace = load(str(path), keep_args=True)
+            with merged.open("wb") as file:
+                merge.write(merge.Merger([str(path), str(other)]), file)
+        except TraceError as error:
+            assert str(error).startswith(str(tmp_path)), seed
+            assert str(error).isprintable(), seed
+            continue
+        read += 1
+        render(trace, "title").encode()
+        json.loads(merged.read_bytes(), parse_constant=pytest.fail)
+        alone, both = summarize(trace), summarize(load(str(merged)))
+        assert both["spans"] >= alone["spans"] + 6, seed
+        assert all(line.isprintable() for line in as_text(both, 0).split("\n")), seed
+        for row in both["names"]:
+            for side in filter(None, (row["host"], row["device"])):
+                assert 0 <= side["self_ms"] <= side["total_ms"], seed
+        for row in both["streams"]:
+            assert min(row["busy_ms"], row["waiting_ms"], row["idle_ms"]) >= 0, seed
+    assert read > 50

@@ -1,0 +1,169 @@
+"""The report, driven in Chromium."""
+
+import pytest
+from trace_tools import NASTY, command, edge, save, span, stream, wait
+
+from gpuevent._traces import report
+from gpuevent._traces.text import TraceError
+
+EVENTS = [
+    stream(2, "copy"),
+    stream(3, "compute"),
+    span("step", 0, 10_000, args={"batch": 3}),
+    span("forward", 1000, 2000),
+    span("forward", 5000, 1000),
+    span("load", 0, 3999, tid=2),
+    *wait(1000, 3000, tid=3, on=2, arrow=1),
+]
+FRAME = "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a report. At the end, it must have raised nothing and fetched nothing."""
+    page = browser.new_page(viewport={"width": 1000, "height": 700})
+    page.set_default_timeout(120_000)
+    problems, output = [], tmp_path / "report.html"
+    page.on("pageerror", problems.append)
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda r: r.url == output.as_uri() or problems.append(r.url))
+
+    def show(events, name="trace.json"):
+        command("report", save(tmp_path / name, events), "-o", output)
+        page.goto(output.as_uri())
+        page.evaluate(FRAME)
+        return page
+
+    yield show
+    page.close()
+    assert problems == []
+
+
+def shown(page):
+    page.evaluate(FRAME)
+    return page.inner_text("#range")
+
+
+def place(page, share, lane):
+    """The point `share` of the way across the canvas, in its `lane`th row of spans."""
+    width = page.locator("canvas").bounding_box()["width"]
+    return {"x": width * share, "y": page.evaluate("(i) => timeline.lanes[i].y + 3", lane)}
+
+
+def opacity(page, share, lane):
+    """How far the pixel there is from white, from 0 to 255."""
+    page.evaluate(FRAME)
+    # From a copy, because Chromium warns about a canvas that is read back more than once.
+    read = """({x, y}) => {
+      const pen = new OffscreenCanvas(1, 1).getContext("2d");
+      pen.drawImage(timeline.canvas, -Math.round(x), -y);
+      return [...pen.getImageData(0, 0, 1, 1).data];
+    }"""
+    return 255 - min(page.evaluate(read, place(page, share, lane))[:3])
+
+
+def rows(page, title):
+    table = page.locator("section", has=page.get_by_role("heading", name=title))
+    return [row.split("\t") for row in table.locator("tbody tr").all_inner_texts()]
+
+
+def test_spans_are_drawn_where_they_ran_and_tell_their_details(show):
+    page = show(EVENTS)
+    assert opacity(page, 0.25, lane=1) > 60
+    assert opacity(page, 0.45, lane=1) == 0
+    page.click("canvas", position=place(page, 0.8, lane=0))
+    assert page.inner_text("#details") == 'step · span · 10 ms at 0 ns · thread 1 · "batch": 3'
+    assert 'for "load" on copy' in page.inner_text("#findings")
+
+
+def test_the_timeline_zooms_and_pans(show):
+    page = show(EVENTS)
+    assert shown(page) == "10 ms from 0 ns"
+    page.click("#zoom-in")
+    assert shown(page) == "5.1 ms from 2.45 ms"
+    page.keyboard.press("d")
+    assert shown(page) == "5.1 ms from 3.47 ms"
+    page.drag_and_drop(
+        "canvas", "canvas", source_position=place(page, 0.1, 0), target_position=place(page, 0.95, 0)
+    )
+    assert shown(page).endswith("from 0 ns")
+    page.click("#fit")
+    page.dblclick("canvas", position=place(page, 0.55, lane=1))
+    assert shown(page) == "3 ms from 4 ms"
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -50)
+    page.wait_for_function("() => timeline.length < 2e6")
+
+
+def test_search_dims_other_spans_filters_the_tables_and_steps_through_matches(show):
+    page = show(EVENTS)
+    before = opacity(page, 0.8, lane=0)
+    page.fill("#search", "FORW")
+    assert page.inner_text("#matches") == "2 found"
+    assert opacity(page, 0.8, lane=0) < before / 2 < opacity(page, 0.25, lane=1)
+    assert [row[0] for row in rows(page, "Host")] == ["forward"]
+    for _ in range(2):
+        page.press("#search", "Enter")
+    assert (page.inner_text("#matches"), shown(page)) == ("2 of 2", "3 ms from 4 ms")
+
+
+def test_the_tables_hold_the_summary_and_sort(show):
+    page = show(EVENTS)
+    assert [row[:5] for row in rows(page, "Host")] == [
+        ["step", "span", "1", "10.000", "7.000"],
+        ["forward", "span", "2", "3.000", "3.000"],
+    ]
+    assert rows(page, "Streams")[1] == ["compute", "0.000", "3.000", "7.000"]
+    page.get_by_role("button", name="count").first.click()
+    assert [row[0] for row in rows(page, "Host")] == ["forward", "step"]
+
+
+def test_names_stay_text(show):
+    events = [stream(1, NASTY), span(NASTY, 0, 9, cat=NASTY, args={NASTY: NASTY})]
+    page = show([*events, edge("i", NASTY, 1)], name="<img src=x>$style.json")
+    page.click("canvas", position=place(page, 0.5, lane=0))
+    assert page.inner_text("#details").count("</script><img src=x") == 5
+    assert rows(page, "Device")[0][0].endswith(r"<!-- \x1b[2J\x07\n $data \u202e é😀")
+    assert page.inner_text("h1") == "<img src=x>$style.json"
+    assert page.evaluate("() => [window.hit, document.images.length]") == [None, 0]
+
+
+def test_an_empty_trace_makes_a_working_page(show):
+    page = show([])
+    page.click("#zoom-in")
+    page.fill("#search", "a")
+    assert page.inner_text("#headline") == "0 spans over 0.000 ms"
+
+
+def test_tracks_below_the_fold_scroll_into_view(show):
+    page = show([span(f"on {tid}.", 0, 100, tid=tid) for tid in range(1, 300)])
+    page.fill("#search", "on 299.")
+    page.press("#search", "Enter")
+    page.evaluate(FRAME)
+    box = page.locator("#timeline").bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] - 15)
+    assert page.inner_text("#details").startswith("on 299.")
+
+
+def test_a_frame_of_100_000_spans_paints_no_more_than_its_pixels(show):
+    page = show([span(f"op{i % 1000}", 10 * i, 8, tid=1 + i % 2) for i in range(100_000)])
+    painted = page.evaluate(
+        """() => {
+          const pen = timeline.canvas.getContext("2d");
+          let count = 0;
+          pen.fillRect = () => count++;
+          timeline.draw();
+          return count;
+        }"""
+    )
+    assert 1000 < painted < 2 * 1000 + 50
+    assert len(rows(page, "Host")) == 25
+    page.fill("#search", "op999")
+    page.press("#search", "Shift+Enter")
+    assert page.inner_text("#details").startswith("op999 · span · 8 µs at 999.99 ms")
+
+
+def test_a_trace_too_large_for_a_page_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "MAX_SPANS", 4)
+    with pytest.raises(TraceError, match="5 spans are past a report's limit"):
+        command("report", save(tmp_path / "t.json", EVENTS), "-o", tmp_path / "r.html")

@@ -149,9 +149,9 @@ class _Builder:
 
     def _arrows(self) -> list[Arrow]:
         arrows = [
-            Arrow(source[1], source[0], track, at)
+            Arrow(origin[1], origin[0], track, at)
             for key, at, track in self._targets
-            if (source := self._sources.get(key))
+            if (origin := self._sources.get(key))
         ]
         for points in self._flows.values():
             points.sort(key=lambda point: (point[0], "stf".index(point[1])))

@@ -51,7 +51,8 @@ class Track:
         Of two equal intervals, one with a label in `innermost` is the one inside.
         """
         keys = [
-            (((start << 65) - end) << 1) + (label in innermost) for start, end, label in self.spans()
+            (((start << 65) - end) << 1) + (label in innermost)
+            for start, end, label in self.spans()
         ]
         order = sorted(range(len(keys)), key=keys.__getitem__)
         self.starts, self.ends, self.labels, self.args = (

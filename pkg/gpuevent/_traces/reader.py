@@ -16,6 +16,8 @@ MAX_MICROSECONDS = 4 * 10**15  # the year 2096: a start plus a duration still fi
 Event = dict[str, Any]
 _Tokens = Iterator[tuple[str, Any]]
 
+# Every kind of event that Chrome's format defines, whether or not we show it.
+_PHASES = frozenset("XBEiICbneSTpFstfPNODMVvRc()=")
 _OPENING = ("start_map", "start_array")
 _CLOSING = ("end_map", "end_array")
 _HEADER_KEYS = (
@@ -227,7 +229,7 @@ def _built(tokens: _Tokens, opening: str, depth: int) -> Any:
 
 def _normalize(event: Any) -> bool:
     """Respell an event in place, and say whether it is usable."""
-    if type(event) is not dict or type(phase := event.get("ph")) is not str:
+    if type(event) is not dict or type(phase := event.get("ph")) is not str or phase not in _PHASES:
         return False
     for key in "name", "cat":
         if type(value := event.get(key)) is not str:

@@ -12,7 +12,15 @@ NASTY = "a \"b\" \\ </script><img src=x onerror='window.hit=1'> <!-- \x1b[2J\x07
 
 
 def span(name, ts, dur, tid=1, cat="span", pid=1, **more):
-    return {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur} | more
+    return {
+        "ph": "X",
+        "cat": cat,
+        "name": name,
+        "pid": pid,
+        "tid": tid,
+        "ts": ts,
+        "dur": dur,
+    } | more
 
 
 def edge(ph, name, ts, tid=1, **more):

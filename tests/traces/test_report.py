@@ -1,10 +1,10 @@
 """The report, driven in Chromium."""
 
 import pytest
-from trace_tools import NASTY, command, edge, save, span, stream, wait
 
 from gpuevent._traces import report
 from gpuevent._traces.text import TraceError
+from tests.traces.tools import NASTY, command, edge, save, span, stream, wait
 
 EVENTS = [
     stream(2, "copy"),
@@ -84,7 +84,10 @@ def test_the_timeline_zooms_and_pans(show):
     page.keyboard.press("d")
     assert shown(page) == "5.1 ms from 3.47 ms"
     page.drag_and_drop(
-        "canvas", "canvas", source_position=place(page, 0.1, 0), target_position=place(page, 0.95, 0)
+        "canvas",
+        "canvas",
+        source_position=place(page, 0.1, 0),
+        target_position=place(page, 0.95, 0),
     )
     assert shown(page).endswith("from 0 ns")
     page.click("#fit")

@@ -4,7 +4,19 @@ import re
 from pathlib import Path
 
 import pytest
-from trace_tools import NASTY, command, edge, facts, figures, save, span, stream, summary, wait
+
+from tests.traces.tools import (
+    NASTY,
+    command,
+    edge,
+    facts,
+    figures,
+    save,
+    span,
+    stream,
+    summary,
+    wait,
+)
 
 
 @pytest.fixture

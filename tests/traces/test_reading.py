@@ -5,11 +5,11 @@ import json
 import zlib
 
 import pytest
-from trace_tools import command, edge, figures, save, span, summary, text_of
 
 from gpuevent._traces import source
 from gpuevent._traces.load import load
 from gpuevent._traces.text import TraceError
+from tests.traces.tools import command, edge, figures, save, span, summary, text_of
 
 EVENTS = [span("outer é", 0, 5000), span('in,]"\\ NaN', 1000.5, 2000.25), span("b", 0, 9, tid=2)]
 TEXT = text_of(EVENTS)
@@ -107,11 +107,12 @@ def test_times_since_1970_keep_their_nanoseconds(write):
 
 
 def test_unusable_events_are_left_out_and_counted(tmp_path):
-    bad = [span("a", None, 1), span("a", 0, -1), span("a", 1e300, 1), span("a", "soon", 1), 7]
+    bad = [span("a", None, 1), span("a", 0, -1), span("a", 1e300, 1), span("a", "soon", 1)]
+    bad += [7, span("a", 0, 1, ph="x")]
     unpaired = [edge("E", "x", 1), edge("B", "y", 2)]
     result = summary(save(tmp_path / "t.json", [span("a", 0, 1), *bad, *unpaired]))
     assert figures(result, "a")["count"] == 1
-    assert "left out 5 events" in result["notes"][0]
+    assert "left out 6 events" in result["notes"][0]
     assert "the first is event 2" in result["notes"][0]
     assert "2 spans with no begin or no end" in result["notes"][1]
 

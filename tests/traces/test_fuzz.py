@@ -5,7 +5,6 @@ import json
 import random
 
 import pytest
-from trace_tools import edge, facts, span, stream, text_of, wait
 
 from gpuevent._traces import merge, source
 from gpuevent._traces.load import load
@@ -13,6 +12,7 @@ from gpuevent._traces.report import render
 from gpuevent._traces.summary import summarize
 from gpuevent._traces.tables import as_text
 from gpuevent._traces.text import TraceError
+from tests.traces.tools import edge, facts, span, stream, text_of, wait
 
 EVENTS = [
     facts(host="h", wall_ns=10**18, rank=1, world_size=2, job="j", job_ns=5, dropped=1),
@@ -25,7 +25,8 @@ EVENTS = [
     *(edge(ph, "scoped", 10 + i, id2={"local": "0x1"}) for i, ph in enumerate("be")),
 ]
 VALUES = [None, True, -1, 0, 0.5, 2**63, -(2**64) + 1, 3.9e15, -3.9e15, 1e308, float("nan"), "",
-          "7", "NaN", "²", "\x1b", "X", "M", "gpuevent", "wait", [], [[1]], {}, {"a": 1}]  # fmt: skip
+          "7", "NaN", "²", "\x1b", "X", "M", "gpuevent", "wait",
+          [], [[1]], {}, {"a": 1}]  # fmt: skip
 SCRAPS = [b'"', b"\\", b"\\ud800", b"[", b"]", b"{", b"}", b",", b"\xff", b"\0", b"e99", b"9" * 700]
 
 

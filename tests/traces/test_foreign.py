@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from trace_tools import command, figures, span, summary
+
+from tests.traces.tools import command, figures, span, summary
 
 TORCH = """
 import json, time, torch
@@ -86,7 +87,9 @@ def test_gpu_tracks_in_pytorchs_layout_are_streams(tmp_path):
     result = summary(tmp_path / "t.json")
     assert result["names"][0]["device"]["total_ms"] == 8
     assert result["names"][0]["host"]["total_ms"] == 10
-    assert [(s["device"], s["busy_ms"], s["idle_ms"]) for s in result["streams"]] == [("gpu:0", 3, 7)]
+    assert [(s["device"], s["busy_ms"], s["idle_ms"]) for s in result["streams"]] == [
+        ("gpu:0", 3, 7)
+    ]
 
 
 def test_ranks_and_clocks_are_found_behind_the_events(tmp_path):

@@ -5,10 +5,10 @@ import stat
 import threading
 
 import pytest
-from trace_tools import command, edge, facts, save, span, stream, summary, text_of, wait
 
 from gpuevent._traces.load import load
 from gpuevent._traces.text import TraceError
+from tests.traces.tools import command, edge, facts, save, span, stream, summary, text_of, wait
 
 WALL = 1_700_000_000 * 10**9
 
@@ -58,7 +58,9 @@ def test_the_clocks_of_different_jobs_are_not_compared(tmp_path):
 
 
 def test_a_file_with_no_clock_starts_at_zero_and_says_so(tmp_path):
-    (tmp_path / "bare.json").write_text(json.dumps([span("x", -9e9, 1), span("x", -9e9 + 5, 1, pid=2)]))
+    (tmp_path / "bare.json").write_text(
+        json.dumps([span("x", -9e9, 1), span("x", -9e9 + 5, 1, pid=2)])
+    )
     said = command("merge", job(tmp_path)[0], tmp_path / "bare.json", "-o", tmp_path / "all.json")
     assert starts(tmp_path / "all.json", "x") == [0, 5]
     assert "bare.json does not state its clock" in said
@@ -164,5 +166,7 @@ def test_a_pipe_can_be_summarized_but_not_merged(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with pytest.raises(TraceError, match="reads each input twice"):
         command("merge", pipe, "-o", tmp_path / "all.json")
-    threading.Thread(target=pipe.write_text, args=(text_of([span("a", 0, 1)]),), daemon=True).start()
+    threading.Thread(
+        target=pipe.write_text, args=(text_of([span("a", 0, 1)]),), daemon=True
+    ).start()
     assert summary(pipe)["spans"] == 1

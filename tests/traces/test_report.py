@@ -160,7 +160,7 @@ def test_a_frame_of_100_000_spans_paints_no_more_than_its_pixels(show):
         }"""
     )
     assert 1000 < painted < 2 * 1000 + 50
-    assert len(rows(page, "Host")) == 25
+    assert len(rows(page, "Host")) == 12
     page.fill("#search", "op999")
     page.press("#search", "Shift+Enter")
     assert page.inner_text("#details").startswith("op999 · span · 8 µs at 999.99 ms")

@@ -1,6 +1,6 @@
 // The page around the timeline. Text from the trace is only ever set as text, never as markup.
 
-const PAGE_ROWS = 25;
+const PAGE_ROWS = 12;
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const search = byId("search"), hint = byId("details").textContent;

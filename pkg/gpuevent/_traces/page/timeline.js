@@ -37,7 +37,7 @@ function colorOf([name, category]) {
   if (category === "wait") return "hsl(4 80% 70%)";
   let hash = 7;
   for (const character of name) hash = (hash * 131 + character.codePointAt(0)) % 100003;
-  return `hsl(${35 + (hash % 270)} 58% 74%)`; // red is kept for waits
+  return `hsl(${35 + ((hash * 167) % 270)} 58% 74%)`; // red is kept for waits
 }
 
 class Timeline {

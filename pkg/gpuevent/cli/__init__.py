@@ -15,6 +15,9 @@ COMMANDS = {
     "demo": "run and time a NumPy pipeline on two streams",
     "info": "list the devices, and say why others are missing",
     "selftest": "check ordering, waits and timing on a real device",
+    "summary": "print where a trace's time went",
+    "report": "write a trace as one HTML page",
+    "merge": "join the traces of several ranks into one timeline",
 }
 
 

@@ -170,6 +170,7 @@ gev_failure *gev_failure_or_fallback(gev_failure *failure);     /* For NULL, say
 void gev_lane_fail(gev_lane *lane, gev_failure *failure, uint64_t ticket);
 void gev_lane_take_over(gev_lane *lane, gev_failure *blank, gev_failure *from, uint64_t ticket);
 gev_failure *gev_lane_failure(gev_lane *lane, uint64_t ticket); /* Borrowed, or NULL. */
+void gev_lane_prune(gev_lane *lane);
 void gev_lane_report(gev_lane *lane);
 void gev_lane_clear(gev_lane *lane);
 
@@ -227,10 +228,27 @@ struct gev_stream {
     bool dropped; /* No handle is left. */
     gev_mark *probe;
     gev_waiter drained;
+    _Atomic uint64_t number; /* What the language above calls it. */
+    uint64_t observed_in;    /* These two are the observer's. */
+    void *observed_as;
 };
 
 void gev_stream_unuse(gev_stream *stream); /* Locked. */
 int gev_stream_enter(gev_stream *stream);
+
+/* observer.c: while there is an observer, it is called in place of these three. */
+
+typedef struct gev_observer {
+    gev_mark *(*record)(gev_stream *stream, uint32_t flags);
+    int (*wait)(gev_stream *stream, gev_mark *mark);
+    int (*sleep)(gev_stream *stream, int64_t duration);
+} gev_observer;
+
+extern _Atomic(const gev_observer *) gev_the_observer;
+
+gev_mark *gev_queue_record(gev_stream *stream, uint32_t flags);
+int gev_queue_wait(gev_stream *stream, gev_mark *mark);
+int gev_queue_sleep(gev_stream *stream, int64_t duration);
 
 /* gate.c */
 
@@ -246,6 +264,7 @@ void gev_gate_open(gev_gate *gate, void *after);
 
 /* Locked. The mark that the first undecided wait ahead of `mark` is for: borrowed, or NULL. */
 gev_mark *gev_mark_blocker(gev_mark *mark);
+int gev_mark_may_fail(gev_mark *mark);
 
 /* event.c */
 

@@ -77,6 +77,7 @@ typedef struct gev_stream_info {
 GEV_EXPORT gev_stream *gev_stream_open(gev_driver *driver, int device, int kind, int priority,
                                        uintptr_t handle);
 GEV_EXPORT int gev_stream_describe(gev_stream *stream, gev_stream_info *info);
+GEV_EXPORT void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
 GEV_EXPORT gev_mark *gev_stream_record(gev_stream *stream, uint32_t flags);
 /* A mark for the work queued so far, without a timestamp. Queues nothing on an idle stream. */
 GEV_EXPORT gev_mark *gev_stream_tail(gev_stream *stream);
@@ -174,7 +175,8 @@ enum gev_kind {
     GEV_KIND_HOLD = 3,
     GEV_KIND_FAILURE = 4,
     GEV_KIND_SUBSCRIPTION = 5,
-    GEV_KIND_COUNT = 6
+    GEV_KIND_TIMER = 6,
+    GEV_KIND_COUNT = 7
 };
 
 GEV_EXPORT int64_t gev_live(int kind); /* How many handles of this kind exist. */

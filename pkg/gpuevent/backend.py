@@ -37,13 +37,15 @@ class Framework(Protocol):
 
     def current_device(self) -> int: ...
 
-    def set_device(self, index: int) -> None: ...
+    def set_device(self, index: int) -> Callable[[], None]:
+        """Make the device current, and return what undoes that."""
 
     def current_stream(self, index: int | None) -> Stream:
         """Its current stream on that device, or on its current device."""
 
-    def set_stream(self, stream: Stream) -> Callable[[], None]:
-        """Make the stream and its device current, and return what undoes both."""
+    def set_stream(self, stream: Stream, block: bool) -> Callable[[], None]:
+        """Make the stream and its device current, and return what undoes both. That is called
+        later if this is for a `with` block."""
 
 
 class Backend:
@@ -128,12 +130,26 @@ class Backend:
             raise UnavailableError(f"there is no device {self.name}:{index}, only {only}")
         return self._driver
 
-    def _function(self, name: str) -> Any:
+    def _function(self, name: str, signature: str | None = None) -> Any:
         """A function that a built-in library declares in its header. Calls drop the GIL."""
         address = lib.gev_driver_symbol(self._require(), name.encode())
         if not address:
             raise last_error()
-        return ffi.cast(f"{name}_fn", address)
+        return ffi.cast(signature.replace("(", "(*)(", 1) if signature else f"{name}_fn", address)
+
+    def function(self, name: str, signature: str | None = None) -> Callable[..., int]:
+        """A function that the library exports, such as `"int(gev_event *, uintptr_t)"`.
+
+        It takes an `Event` for a `gev_event *` and a `Stream` for a `gev_stream *`, runs without
+        the GIL, and raises a negative result as the error that `core->fail` was given.
+        """
+        native = self._function(name, signature)
+
+        def call(*arguments: object) -> int:
+            check(lib.gev_device_count(self._driver))  # Only the core knows of a fork.
+            return check(native(*[getattr(each, "_handle", each) for each in arguments]))
+
+        return call
 
     def device_name(self, index: int) -> str:
         name = ffi.new("char[256]")
@@ -162,6 +178,12 @@ class Backend:
     def probes(self, index: int) -> Iterable[tuple[str, Callable[[], str]]]:
         """Questions for `gpuevent selftest`. Each function returns its finding, or raises."""
         return ()
+
+    def _to_torch(self, stream: Stream) -> Any:
+        raise UnavailableError(f"PyTorch cannot be given a stream on {self.name}")
+
+    def _reveal_stream(self, stream: Stream) -> None:
+        """Called before a user is given the stream's address."""
 
     def _share_event(self, event: Event, payload: bytes | None, index: int | None) -> None:
         """Make `event` an interprocess one: a new one, or the one that `payload` was made from."""

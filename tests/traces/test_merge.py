@@ -13,7 +13,7 @@ from tests.traces.tools import command, edge, facts, save, span, stream, summary
 WALL = 1_700_000_000 * 10**9
 
 
-def job(folder, *, slow=1, meeting="all_reduce", measured=True, wall_skew_s=0, size=3):
+def job(folder, *, slow=1, meeting="all_reduce", measured=True, wall_skew_s=0, size=3, steps=True):
     """Ranks that start 5 ms apart and meet five times. The slow one computes 30 ms, not 10."""
     paths = []
     for rank in range(size):
@@ -21,7 +21,7 @@ def job(folder, *, slow=1, meeting="all_reduce", measured=True, wall_skew_s=0, s
         events = [facts(wall_ns=WALL + began * 1000 + rank * wall_skew_s * 10**9)]
         for step in range(5):
             start, work = 100_000 + 40_000 * step - began, 30_000 if rank == slow else 10_000
-            events += [span("step", start, 31_000), span("compute", start, work)]
+            events += [span("step", start, 31_000)] * steps + [span("compute", start, work)]
             if meeting:
                 events.append(span(meeting, start + work, 31_000 - work))
         events.append(facts(rank=rank, world_size=size))
@@ -89,7 +89,8 @@ def test_equal_ids_in_different_files_stay_apart(tmp_path):
         ({}, 'reached "all_reduce"'),
         ({"meeting": "exchange"}, 'reached "exchange"'),
         ({"measured": False, "wall_skew_s": -1000}, 'reached "all_reduce"'),
-        ({"meeting": None}, "was busy"),
+        ({"meeting": None}, 'spent 100.000 ms longer in "compute"'),
+        ({"meeting": None, "steps": False}, "was busy"),
     ],
 )
 def test_summary_names_the_straggler(tmp_path, options, reason, size):
@@ -97,6 +98,16 @@ def test_summary_names_the_straggler(tmp_path, options, reason, size):
     straggler = summary(*paths)["straggler"]
     assert (straggler["rank"], straggler["by_ms"]) == (1, 100)
     assert f"The straggler is rank 1: it {reason}" in command("summary", *paths)
+
+
+def test_a_rank_is_not_busy_while_it_waits_at_a_meeting(tmp_path):
+    ranks = summary(*job(tmp_path, meeting="exchange"))["ranks"]
+    assert [(rank["busy_ms"], rank["late_ms"]) for rank in ranks] == [(50, 0), (150, 100), (50, 0)]
+
+
+def test_no_rank_is_blamed_where_waiting_cannot_be_told_from_work(tmp_path):
+    paths = job(tmp_path, meeting="exchange", measured=False, wall_skew_s=1000, size=2)
+    assert summary(*paths)["straggler"] is None
 
 
 def test_even_ranks_have_no_straggler(tmp_path):

@@ -6,8 +6,8 @@ fast ones make up the difference by waiting. The straggler is the one that arriv
 
 from __future__ import annotations
 
+import heapq
 import re
-from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,6 +23,9 @@ _COLLECTIVE = re.compile(
 # A smaller lead, as a share of the time that spans cover, is everyday jitter.
 _NOTICEABLE = 0.05
 
+# By label and by whether it is on the host: the intervals of each rank.
+_Visits = dict[tuple[int, bool], list[list[Interval]]]
+
 
 @dataclass
 class _Rank:
@@ -31,21 +34,29 @@ class _Rank:
     tracks: list[Track] = field(default_factory=list)
 
 
-def compare_ranks(
-    trace: Trace, self_times: dict[Track, array[int]]
-) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
+def compare_ranks(trace: Trace) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
     """A row for each rank, and the straggler if one stands out."""
     ranks = _ranks(trace)
     if len(ranks) < 2:
         return [], None
+    visits = _visits(ranks)
     collectives = {i for i, label in enumerate(trace.labels) if _COLLECTIVE.search(label.name)}
+    meetings = _meetings(ranks, visits, collectives)
     blocked = collectives | trace.labelled("wait")
-    busy = [_busy(rank, blocked, self_times) for rank in ranks]
-    noticeable = _NOTICEABLE * max(
-        covered(sorted(span[:2] for track in rank.tracks for span in track.spans()))
-        for rank in ranks
+    occupied = [_covered(rank.tracks) for rank in ranks]
+    noticeable = _NOTICEABLE * max(occupied)
+
+    late, where = max(
+        ((times, trace.labels[label].name) for (label, _), times in meetings.items()),
+        key=lambda meeting: _lead(meeting[0]),
+        default=([], ""),
     )
-    meeting, late = _worst_meeting(trace, ranks, collectives)
+    blocked |= {label for (label, _), times in meetings.items() if _lead(times) > noticeable}
+    # Only host threads' waits count, since one stream's wait does not stop the others' work.
+    busy = [
+        time - _covered([track for track in rank.tracks if track.device is None], blocked)
+        for rank, time in zip(ranks, occupied, strict=True)
+    ]
     rows = [
         {
             "name": rank.name,
@@ -55,17 +66,20 @@ def compare_ranks(
         }
         for index, rank in enumerate(ranks)
     ]
-    if late and (lead := _lead(late)) > noticeable:
-        times, reason = late, f'it reached "{meeting}" a total of {lead / 1e6:,.3f} ms later'
-    elif (lead := _lead(busy)) > noticeable:
-        times, reason = busy, f"it was busy for {lead / 1e6:,.3f} ms longer"
+    if late and _lead(late) > noticeable:
+        times, reason = late, f'it reached "{where}" a total of {_lead_text(late)} later'
+    elif _lead(busy) > noticeable:
+        times, reason = busy, f"it was busy for {_lead_text(busy)} longer"
+    elif slow := _slowest_work(visits, blocked, noticeable):
+        label, times = slow
+        reason = f'it spent {_lead_text(times)} longer in "{trace.labels[label].name}"'
     else:
         return rows, None
     slowest = ranks[times.index(max(times))]
     return rows, {
         "name": slowest.name,
         "rank": slowest.number,
-        "by_ms": lead / 1e6,
+        "by_ms": _lead(times) / 1e6,
         "reason": f"{reason} than the median of the others",
     }
 
@@ -88,38 +102,51 @@ def _lead(times: Sequence[int]) -> float:
     return greatest - median(others)
 
 
-def _busy(rank: _Rank, blocked: set[int], self_times: dict[Track, array[int]]) -> int:
-    """Time in innermost spans, less waits. An outer span may hide a collective that has none."""
-    waits: list[Interval] = []
-    leaves: list[Interval] = []
-    for track in rank.tracks:
-        for (start, end, label), alone in zip(track.spans(), self_times[track], strict=True):
-            if label in blocked:
-                if track.device is None:  # one stream's wait does not stop the others' work
-                    waits.append((start, end))
-            elif alone == end - start:
-                leaves.append((start, end))
-    return covered(sorted(leaves + waits)) - covered(sorted(waits))
+def _lead_text(times: Sequence[int]) -> str:
+    return f"{_lead(times) / 1e6:,.3f} ms"
 
 
-def _worst_meeting(
-    trace: Trace, ranks: Sequence[_Rank], collectives: set[int]
-) -> tuple[str, list[int]]:
-    """The name at which one rank is most behind, and each rank's total lateness there."""
-    visits: dict[tuple[int, bool], list[list[Interval]]] = defaultdict(lambda: [[] for _ in ranks])
+def _covered(tracks: Sequence[Track], labels: set[int] | None = None) -> int:
+    spans = heapq.merge(*(track.spans() for track in tracks))
+    return covered((start, end) for start, end, label in spans if labels is None or label in labels)
+
+
+def _visits(ranks: Sequence[_Rank]) -> _Visits:
+    visits: _Visits = defaultdict(lambda: [[] for _ in ranks])
     for index, rank in enumerate(ranks):
         for track in rank.tracks:
             for start, end, label in track.spans():
                 visits[label, track.device is None][index].append((start, end))
-    aligned = share_a_clock([track.process.facts for rank in ranks for track in rank.tracks])
-    worst: tuple[str, list[int]] = "", []
+    return visits
+
+
+def _slowest_work(
+    visits: _Visits, blocked: set[int], noticeable: float
+) -> tuple[int, list[int]] | None:
+    """The name that takes one rank longest, for when an outer span hides the others' waiting."""
+    uneven = []
     for (label, _), by_rank in visits.items():
+        totals = [sum(end - start for start, end in intervals) for intervals in by_rank]
+        if label not in blocked and _lead(totals) > noticeable:
+            uneven.append((label, totals))
+    # If names point to different ranks, one of them is a wait, and there is no telling which.
+    if len({totals.index(max(totals)) for _, totals in uneven}) != 1:
+        return None
+    return max(uneven, key=lambda work: _lead(work[1]))
+
+
+def _meetings(
+    ranks: Sequence[_Rank], visits: _Visits, collectives: set[int]
+) -> dict[tuple[int, bool], list[int]]:
+    """Each rank's total lateness at each name where ranks meet."""
+    aligned = share_a_clock([track.process.facts for rank in ranks for track in rank.tracks])
+    meetings = {}
+    for key, by_rank in visits.items():
         if len({len(intervals) for intervals in by_rank}) == 1:
             rounds = list(zip(*map(sorted, by_rank), strict=True))
-            late = _lateness(rounds, label in collectives, aligned)
-            if late and (not worst[1] or _lead(late) > _lead(worst[1])):
-                worst = trace.labels[label].name, late
-    return worst
+            if late := _lateness(rounds, key[0] in collectives, aligned):
+                meetings[key] = late
+    return meetings
 
 
 def _lateness(rounds: Sequence[Sequence[Interval]], collective: bool, aligned: bool) -> list[int]:

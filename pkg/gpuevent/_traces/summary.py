@@ -18,9 +18,8 @@ Row = dict[str, Any]
 def summarize(trace: Trace) -> Row:
     start, end = extent(trace.tracks)
     titles = track_titles(trace)
-    own = {track: self_times(track) for track in trace.tracks}
     waits = _waits(trace, titles, start)
-    ranks, straggler = compare_ranks(trace, own)
+    ranks, straggler = compare_ranks(trace)
     marks = Counter(trace.labels[mark.label].name for t in trace.tracks for mark in t.marks)
     return {
         "duration_ms": (end - start) / 1e6,
@@ -28,7 +27,7 @@ def summarize(trace: Trace) -> Row:
         "dropped": sum(process.facts.get("dropped", 0) for process in trace.processes),
         "complete": not any(process.facts.get("cut") for process in trace.processes),
         "notes": trace.notes + notes.about([process.facts for process in trace.processes]),
-        "names": _names(trace, own),
+        "names": _names(trace),
         "marks": dict(marks.most_common()),
         "streams": _streams(trace, titles, waits),
         "waits": waits,
@@ -49,14 +48,15 @@ def track_titles(trace: Trace) -> dict[Track, str]:
     return titles
 
 
-def _names(trace: Trace, own: dict[Track, array[int]]) -> list[Row]:
+def _names(trace: Trace) -> list[Row]:
     rows: dict[int, Row] = {}
     for side in "host", "device":
         durations: dict[int, array[int]] = defaultdict(lambda: array("q"))
         selves: dict[int, int] = defaultdict(int)
         for track in trace.tracks:
             if (track.device is None) == (side == "host"):
-                for (start, end, label), alone in zip(track.spans(), own[track], strict=True):
+                own = self_times(track)
+                for (start, end, label), alone in zip(track.spans(), own, strict=True):
                     durations[label].append(end - start)
                     selves[label] += alone
         for label, values in durations.items():

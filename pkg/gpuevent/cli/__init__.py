@@ -16,6 +16,9 @@ COMMANDS = {
     "info": "list the devices, and say why others are missing",
     "run": "profile a script or a module, unchanged",
     "selftest": "check ordering, waits and timing on a real device",
+    "summary": "print where a trace's time went",
+    "report": "write a trace as one HTML page",
+    "merge": "join the traces of several ranks into one timeline",
 }
 
 

@@ -1,6 +1,8 @@
 /* The C side of the library: its table and its exported functions. No exception leaves here. */
 #include "xpu.hpp"
 
+#include <dlfcn.h>
+
 namespace xpu {
 
 const gev_core *core;
@@ -27,6 +29,13 @@ int report(std::exception_ptr thrown) noexcept {
     } catch (...) {
         return core->fail(GEV_E_DEVICE, "the SYCL runtime threw an exception of unknown type");
     }
+}
+
+void *loaded_function(const char *library, const char *name) {
+    void *handle = dlopen(library, RTLD_NOW | RTLD_NOLOAD);
+    if (void *function = handle ? dlsym(handle, name) : nullptr) return function;
+    throw Error(GEV_E_UNAVAILABLE, std::string("the xpu backend needs ") + name + " of " + library +
+                                       ", which the SYCL runtime has not loaded");
 }
 
 static constexpr gev_backend make_table() {

@@ -45,13 +45,12 @@ int query(void *native) {
     if (event.whole_device.valid()) return query_whole_device(event.whole_device);
     if (event.sycl.get_info<sycl::info::event::command_execution_status>() !=
         sycl::info::event_command_status::complete) {
-        /* A driver may keep commands back until somebody waits, which we never do. */
         if (event.queue && !event.flushed.exchange(true) && !event.queue->capturing())
-            event.queue->sycl.ext_oneapi_prod();
+            event.queue->flush();
         return GEV_PENDING;
     }
     if (event.queue) {
-        event.queue->collect_errors();
+        collect_errors(*event.queue);
         event.queue->errors->throw_for(event.recording);
     }
     return GEV_OK;

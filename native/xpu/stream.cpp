@@ -1,4 +1,4 @@
-/* Streams: in-order SYCL queues, ours or another library's, and their asynchronous errors. */
+/* Streams: in-order SYCL queues, ours or another library's. */
 #include "xpu.hpp"
 
 #include <algorithm>
@@ -61,39 +61,16 @@ std::shared_ptr<Queue> foreign_queue(int device, uintptr_t address) {
 
 } // namespace
 
-void Errors::add(const std::string &text) {
-    std::lock_guard lock(mutex);
-    if (!fresh)
-        message = "asynchronous SYCL error: " + text; /* Later ones tend to follow from it. */
-    fresh = true;
-}
-
-void Errors::throw_for(uint64_t recording) {
-    if (!fresh && recording > failed_through) return;
-    std::lock_guard lock(mutex);
-    /* A recording that an older error has failed already would not pass the new one on. */
-    if (fresh && recording > failed_through) {
-        failed_through = recording;
-        fresh = false;
-    }
-    if (recording <= failed_through) throw Error(GEV_E_DEVICE, message);
-}
-
 Queue::Queue(Device &device, const sycl::queue &queue, std::shared_ptr<Errors> errors)
     : device(device), sycl(queue), context(queue.get_context()), errors(std::move(errors)),
       priority(priority_of(queue)),
       can_time(device.has_tags || queue.has_property<sycl::property::queue::enable_profiling>()) {}
 
-/* The runtime may hand over the errors of all queues at once. One thread at a time, or a second
- * would find nothing and report success while the first is still on its way to our handler. */
-void Queue::collect_errors() {
-    static auto *const collecting = new std::recursive_mutex;
-    std::lock_guard lock(*collecting);
-    try {
-        sycl.throw_asynchronous();
-    } catch (...) { /* Another library's handler has thrown it on, as PyTorch's does. */
-        errors->add(describe(std::current_exception()));
-    }
+void Queue::flush() {
+    if (sycl.get_backend() == sycl::backend::opencl)
+        flush_opencl(sycl);
+    else
+        sycl.ext_oneapi_prod();
 }
 
 bool Queue::capturing() const {
@@ -113,6 +90,13 @@ int stream_open(int device, int kind, gev_stream_info *info, void **stream) {
     return GEV_OK;
 }
 
+int gate_close(void *stream, void **gate) {
+    Queue &queue = queue_of(stream);
+    const bool on_opencl = queue.sycl.get_backend() == sycl::backend::opencl;
+    *gate = on_opencl ? close_opencl_gate(queue) : close_level_zero_gate(queue);
+    return GEV_OK;
+}
+
 int stream_close(void *stream) {
     const std::unique_ptr<Stream> closing(static_cast<Stream *>(stream));
     if (closing->foreign || !closing->queue->exposed) return GEV_OK;
@@ -126,10 +110,10 @@ int stream_query(void *stream) {
     Queue &queue = queue_of(stream);
     if (queue.capturing()) return GEV_DECLINED;
     if (!queue.sycl.ext_oneapi_empty()) {
-        queue.sycl.ext_oneapi_prod(); /* Or a polling loop may wait for work that is never sent. */
+        queue.flush();
         return GEV_PENDING;
     }
-    queue.collect_errors();
+    collect_errors(queue);
     return queue.errors->unclaimed() ? GEV_DECLINED : GEV_OK; /* Only a mark can carry one. */
 }
 

@@ -29,6 +29,9 @@ struct Error : std::runtime_error {
 std::string describe(std::exception_ptr thrown);
 int report(std::exception_ptr thrown) noexcept; /* Sets the thread's error. */
 
+/* A function of a library that the runtime has loaded. */
+void *loaded_function(const char *library, const char *name);
+
 template <auto function, typename... Arguments> int guarded(Arguments... arguments) noexcept {
     try {
         return function(arguments...);
@@ -66,7 +69,7 @@ int flush_cache(gev_stream *stream);
 const sycl::queue &queue_at(uintptr_t address);
 const sycl::event &event_at(uintptr_t address);
 
-/* stream.cpp */
+/* errors.cpp */
 
 /* A queue's asynchronous errors. SYCL does not say which command one came from, so it goes to the
  * next recording that is found complete, and to earlier ones that have not been looked at. */
@@ -83,10 +86,15 @@ class Errors {
     std::atomic<uint64_t> failed_through{0};
 };
 
+void collect_errors(Queue &queue);
+
+/* stream.cpp */
+
 /* Shared by a stream and its recordings, which may outlive it. */
 struct Queue {
     Queue(Device &device, const sycl::queue &queue, std::shared_ptr<Errors> errors);
-    void collect_errors();
+    /* A driver may keep commands back until somebody waits, which the core never does. */
+    void flush();
     bool capturing() const;
 
     Device &device;
@@ -106,6 +114,7 @@ struct Stream {
 
 inline Queue &queue_of(void *stream) { return *static_cast<Stream *>(stream)->queue; }
 int stream_open(int device, int kind, gev_stream_info *info, void **stream);
+int gate_close(void *stream, void **gate);
 int stream_close(void *stream);
 int stream_query(void *stream);
 int stream_expose(gev_stream *stream);
@@ -132,7 +141,7 @@ int wait(void *stream, void *event);
 int event_address(gev_event *event, uintptr_t *address);
 int event_adopt(gev_event *event, uintptr_t address, int device);
 
-/* gate.cpp */
+/* opencl.cpp and level_zero.cpp */
 
 /* A native event that the host sets. A host_task would do as a gate too, but all of those share
  * one thread, so a closed one would stall every other queue's. */
@@ -141,13 +150,9 @@ struct Gate {
     virtual void open() noexcept = 0; /* Also gives up the caller's ownership. */
 };
 
-int gate_close(void *stream, void **gate);
-/* A function of a library that the runtime has loaded. */
-void *loaded_function(const char *library, const char *name);
-
-/* level_zero.cpp */
-
+Gate *close_opencl_gate(Queue &queue);
 Gate *close_level_zero_gate(Queue &queue);
+void flush_opencl(const sycl::queue &queue);
 
 } // namespace xpu
 #endif

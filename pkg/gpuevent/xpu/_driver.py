@@ -45,6 +45,9 @@ class XpuBackend(Backend):
     def _to_torch(self, stream: Stream) -> Any:
         return self.torch.to_torch(stream)
 
+    def _reveal_stream(self, stream: Stream) -> None:
+        native("stream_expose")(stream)
+
     def cache_flusher(self, stream: Stream) -> Callable[[], None]:
         def flush() -> None:
             native("flush_cache")(stream)

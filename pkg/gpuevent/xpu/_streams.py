@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuevent import _stream
 from gpuevent.interop import _dpctl
-from gpuevent.xpu._driver import backend, native
+from gpuevent.xpu._driver import backend
 
 
 class Stream(_stream.Stream, backend=backend):
@@ -15,10 +15,7 @@ class Stream(_stream.Stream, backend=backend):
     @property
     def sycl_queue(self) -> int:
         """The address of the `sycl::queue`. Once read, that of one made here is valid for good."""
-        native("stream_expose")(self)
-        return self._state.address
-
-    native_handle = sycl_queue
+        return self.native_handle
 
     @property
     def _as_parameter_(self) -> object:

@@ -1,7 +1,6 @@
-/* Gates: a barrier on a native event that the host sets. This file has OpenCL's. */
+/* What is asked of OpenCL directly: a gate, which is a user event, and a flush. */
 #include "xpu.hpp"
 
-#include <dlfcn.h>
 #include <sycl/backend/opencl.hpp>
 
 namespace xpu {
@@ -17,6 +16,8 @@ struct OpenCl {
     GEV_FUNCTION(clSetUserEventStatus);
     GEV_FUNCTION(clReleaseEvent);
     GEV_FUNCTION(clReleaseContext);
+    GEV_FUNCTION(clFlush);
+    GEV_FUNCTION(clReleaseCommandQueue);
 #undef GEV_FUNCTION
 };
 
@@ -45,6 +46,8 @@ struct OpenClGate : Gate {
     cl_event event;
 };
 
+} // namespace
+
 Gate *close_opencl_gate(Queue &queue) {
     auto *gate = new OpenClGate(queue.context);
     try {
@@ -57,21 +60,11 @@ Gate *close_opencl_gate(Queue &queue) {
     return gate;
 }
 
-} // namespace
-
-void *loaded_function(const char *library, const char *name) {
-    void *handle = dlopen(library, RTLD_NOW | RTLD_NOLOAD);
-    if (void *function = handle ? dlsym(handle, name) : nullptr) return function;
-    throw Error(GEV_E_UNAVAILABLE, std::string("an xpu stream cannot be held without ") + name +
-                                       " of " + library +
-                                       ", which the SYCL runtime has not loaded");
-}
-
-int gate_close(void *stream, void **gate) {
-    Queue &queue = queue_of(stream);
-    const bool on_opencl = queue.sycl.get_backend() == sycl::backend::opencl;
-    *gate = on_opencl ? close_opencl_gate(queue) : close_level_zero_gate(queue);
-    return GEV_OK;
+/* On OpenCL, the ext_oneapi_prod of the 2025 runtimes waits for the whole queue. */
+void flush_opencl(const sycl::queue &queue) {
+    cl_command_queue native = sycl::get_native<sycl::backend::opencl>(queue); /* Retained. */
+    opencl().clFlush(native);
+    opencl().clReleaseCommandQueue(native);
 }
 
 } // namespace xpu

@@ -1,0 +1,8 @@
+"""Timings that can be trusted: `bench`, `compare` and `Timer`, and what they return."""
+
+from gpuevent.measure._bench import bench, compare
+from gpuevent.measure._comparison import Comparison, Ratio
+from gpuevent.measure._measurement import Measurement
+from gpuevent.measure._timer import PhaseSummary, Timer
+
+__all__ = ["Comparison", "Measurement", "PhaseSummary", "Ratio", "Timer", "bench", "compare"]

@@ -1,0 +1,131 @@
+"""The reasons to doubt a measurement, each with what to do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuevent._device import Device
+from gpuevent.measure import _statistics
+from gpuevent.measure._format import counted, duration
+from gpuevent.measure._measurement import Measurement
+
+NEAR_THE_FLOOR = 0.1
+DRIFT = 0.05
+UNCERTAINTY = 0.05
+SPREAD = 0.25
+
+
+class Findings(NamedTuple):
+    """What was seen while sampling that the figures do not show."""
+
+    busy_elsewhere: bool = False
+    expired_gates: int = 0
+    gate_refusal: str = ""
+    other_devices: tuple[Device, ...] = ()
+    lazy_frameworks: tuple[str, ...] = ()
+    """Those that are imported, if the function returned nothing to force."""
+    cannot_flush: bool = False
+
+
+def warnings(measurement: Measurement, findings: Findings) -> list[str]:
+    return [
+        *_about_the_gate(measurement, findings),
+        *_about_the_place(measurement, findings),
+        *_about_the_size(measurement),
+        *_about_the_samples(measurement),
+    ]
+
+
+def _about_the_gate(m: Measurement, findings: Findings) -> Iterator[str]:
+    if m.method == "ungated" and findings.gate_refusal:
+        yield (
+            f"no gate: the stream cannot be held ({findings.gate_refusal}), so the time "
+            "includes the launch. Take it as an upper bound."
+        )
+    elif m.method == "ungated":
+        yield (
+            "no gate: the function waits for the device, or fills its queue, so it was timed "
+            "ungated and the time includes the launch and the wait. For the device's time alone, "
+            "take out whatever synchronizes, such as synchronize(), .item(), .cpu() or result()."
+        )
+    elif m.method == "gated" and findings.expired_gates:
+        yield (
+            f"gate opened early: {counted(findings.expired_gates, 'call')} waited for the device "
+            "or took unusually long, and did not count. If the first calls compile or load "
+            "something, raise warmup."
+        )
+
+
+def _about_the_place(m: Measurement, findings: Findings) -> Iterator[str]:
+    on_host = m.method == "host"
+    if findings.busy_elsewhere and m.method != "forced":
+        counts = "this is the wall time" if on_host else "only wall_ms includes it"
+        yield (
+            f"work on another stream: {m.device} was still busy when the timed stream was done, "
+            f"so {counts}. Pass that stream as stream=, or end the function with "
+            "current_stream().wait_stream(other). If another thread queued the work, stop it."
+        )
+    elif on_host and not m.device.startswith("cpu:"):
+        yield (
+            f"nothing on the stream: the device time on {m.device} was at the floor, so this is "
+            "the synchronized wall time. For host code pass device='cpu'; for work on another "
+            "stream or device, pass that as stream= or device=."
+        )
+    if findings.other_devices:
+        names = " and ".join(map(str, findings.other_devices))
+        yield (
+            f"work on another device: the result is on {names}, not on {m.device}, so this is "
+            f"the synchronized wall time. Pass device='{findings.other_devices[0]}'."
+        )
+    if on_host and findings.lazy_frameworks:
+        yield (
+            f"nothing returned: {' or '.join(findings.lazy_frameworks)} work is waited for only "
+            "through the arrays that the function returns. If it does any, return them."
+        )
+    if findings.cannot_flush and m.method != "host":
+        yield (
+            f"cache not flushed: gpuevent cannot evict the cache of {m.device}, so this is a "
+            "warm time. For a cold one, pass a setup that writes a buffer larger than the cache."
+        )
+    elif findings.cannot_flush:
+        yield f"cache not flushed: only the host's was evicted, not that of {m.device}."
+
+
+def _about_the_size(m: Measurement) -> Iterator[str]:
+    if m.method == "gated" and m.launch_ms > m.median_ms:
+        yield (
+            f"launch-bound: the host takes {duration(m.launch_ms)} to queue what the device runs "
+            f"in {duration(m.median_ms)}, so a faster kernel would not speed up a loop of these "
+            "calls. Queue more work in each call, or cut the host's share, as a graph does."
+        )
+    sample_ms = m.median_ms * m.batch
+    if m.floor_ms >= NEAR_THE_FLOOR * sample_ms:
+        yield (
+            f"near the floor: a sample takes {duration(sample_ms)} and an empty one "
+            f"{duration(m.floor_ms)}, so take the time as an upper bound. Give each call more "
+            "work, or do without setup and flush_cache, which rule out batching."
+        )
+
+
+def _about_the_samples(m: Measurement) -> Iterator[str]:
+    samples = m.samples_ms
+    if len(samples) < _statistics.FEWEST_SAMPLES:
+        yield (
+            f"too few samples: a confidence interval takes {_statistics.FEWEST_SAMPLES}, and "
+            f"ci_ms is only the range of {len(samples)}. Raise repeat or max_time."
+        )
+        return
+    drift = _statistics.drift(samples)
+    low, high = m.quantile(0.25), m.quantile(0.75)
+    if abs(drift) > DRIFT:
+        yield (
+            f"drifting: the last third of the samples took {abs(drift):.0%} "
+            f"{'more' if drift > 0 else 'less'} time than the first. Raise warmup, reset in "
+            "setup whatever the calls build up, and check the device's clocks and temperature."
+        )
+    elif _statistics.uncertainty(samples) > UNCERTAINTY or high - low > SPREAD * m.median_ms:
+        yield (
+            f"noisy: half of the samples lie outside {duration(low)} to {duration(high)}. Stop "
+            "other work on the machine, or raise max_time; use compare to tell two versions apart."
+        )

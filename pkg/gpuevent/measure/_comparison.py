@@ -1,0 +1,109 @@
+"""The result of `compare`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from typing import TypeVar
+
+from gpuevent.measure import _format, _statistics
+from gpuevent.measure._format import duration
+from gpuevent.measure._measurement import Measurement
+
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Ratio:
+    """One time over another, and a 95% confidence interval of that."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def significant(self) -> bool:
+        """Whether the two times really differ: the interval leaves out 1."""
+        return not self.low <= 1 <= self.high
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __repr__(self) -> str:
+        return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
+
+
+def _floor_share(measurement: Measurement) -> float:
+    sample = measurement.median_ms * measurement.batch
+    return min(_statistics.ratio(measurement.floor_ms, sample), 1.0)
+
+
+class Comparison(Mapping[K, Measurement]):
+    """A `Measurement` for each name, from the same rounds. It prints as a table."""
+
+    def __init__(self, measurements: Mapping[K, Measurement]) -> None:
+        self._measurements = dict(measurements)
+
+    def __getitem__(self, name: K) -> Measurement:
+        if name not in self._measurements:
+            raise KeyError(f"{name!r} was not compared, only {', '.join(map(repr, self))}")
+        return self._measurements[name]
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._measurements)
+
+    def __len__(self) -> int:
+        return len(self._measurements)
+
+    def ratio(self, a: K, b: K) -> Ratio:
+        """The time of `a` over that of `b`: the median of that ratio over the rounds."""
+        first, second = self[a], self[b]
+        ratios = _statistics.paired_ratios(first.samples_ms, second.samples_ms)
+        value = _statistics.median(ratios)
+        if len(ratios) < _statistics.FEWEST_SAMPLES:
+            return Ratio(value, 0.0, math.inf)
+        low, high = _statistics.median_interval(ratios)
+        # Each sample includes the floor, an error that no number of rounds takes away.
+        slack = 1 + max(_floor_share(first), _floor_share(second))
+        return Ratio(value, low / slack, high * slack)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of each measurement, after its name, and those about the comparison itself."""
+        found = [f"{name}: {text}" for name, each in self.items() for text in each.warnings]
+        if len({each.method == "gated" for each in self.values()}) > 1:
+            found.append(
+                "different methods: only the gated times leave out the launch, so compare "
+                "wall_ms as well"
+            )
+        return found
+
+    def _verdict(self, name: K, baseline: K) -> tuple[str, str]:
+        if name is baseline:
+            return "", "baseline"
+        ratio = self.ratio(name, baseline)
+        if math.isinf(ratio.high):
+            return f"{ratio.value:.3f}", "too few rounds to tell"
+        if not ratio.significant:
+            return repr(ratio), "no real difference"
+        if ratio.value > 1:
+            return repr(ratio), f"{ratio.value:.2f}x slower"
+        return repr(ratio), f"{_statistics.ratio(1, ratio.value):.2f}x faster"
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        baseline = next(iter(self))
+        rows: list[tuple[str, ...]] = [
+            ("", "median", "launch", "wall", "method", "ratio (95% CI)", "")
+        ]
+        for name, each in self.items():
+            times = map(duration, (each.median_ms, each.launch_ms, each.wall_ms))
+            rows.append((str(name), *times, each.method, *self._verdict(name, baseline)))
+        return rows
+
+    def __repr__(self) -> str:
+        table = _format.text_table(self._rows(), left=(0, 4, 5, 6))
+        return table + _format.text_warnings(self.warnings)
+
+    def _repr_html_(self) -> str:
+        return _format.html_table(self._rows()) + _format.html_warnings(self.warnings)

@@ -1,0 +1,148 @@
+"""What the `device_benchmark` fixture gives a test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from gpuevent._device import DeviceLike
+from gpuevent._functions import Functions
+from gpuevent._stream import Stream
+from gpuevent.measure import _results
+from gpuevent.measure._measurement import Measurement
+from gpuevent.measure._rounds import Options, measure, stream_to_time
+
+T = TypeVar("T")
+
+
+class _Calls:
+    """A function with pytest-benchmark's `setup` and `teardown` around each call."""
+
+    def __init__(
+        self,
+        target: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        setup: Callable[[], Any] | None,
+        teardown: Callable[..., object] | None,
+    ) -> None:
+        self._target, self._setup, self._teardown = target, setup, teardown
+        self._args, self._kwargs = args, kwargs
+        self._has_arguments = bool(args or kwargs)
+        self._set_up = False
+
+    def prepare(self) -> object:
+        """The device is idle here, so the last call's work is done and can be torn down."""
+        self.finish()
+        made = self._setup and self._setup()
+        _results.check_ran(made, "setup")
+        if made:
+            if self._has_arguments:
+                raise TypeError("give args and kwargs, or a setup that returns them, but not both")
+            self._args, self._kwargs = made
+        self._set_up = True
+        return made
+
+    def call(self) -> Any:
+        return self._target(*self._args, **self._kwargs)
+
+    def finish(self) -> None:
+        set_up, self._set_up = self._set_up, False
+        if set_up and self._teardown:
+            self._teardown(*self._args, **self._kwargs)
+
+
+class DeviceBenchmark:
+    """Used like pytest-benchmark's `benchmark`, whose other attributes it has too."""
+
+    device: DeviceLike = None
+    stream: object = None
+    flush_cache = False
+    measurement: Measurement | None = None
+    """Once it has been called, unless benchmarks are disabled."""
+
+    _benchmark: Any = None
+
+    def __init__(self, benchmark: Any) -> None:
+        self._benchmark = benchmark
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("weave", "patch"):  # They would time the host, and not say so.
+            raise AttributeError(f"device_benchmark has no {name}: call it with the function")
+        return getattr(self._benchmark, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if hasattr(DeviceBenchmark, name):
+            super().__setattr__(name, value)
+        else:
+            getattr(self._benchmark, name)  # A misspelt option must not be ignored.
+            setattr(self._benchmark, name, value)
+
+    def __call__(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Time `function(*args, **kwargs)` on the device, and return what it returns."""
+        _results.check_callable(function, "the function")
+        benchmark = self._benchmark
+        options = self._options(max_time=benchmark._max_time, min_rounds=benchmark._min_rounds)
+        result: T = self._run(_Calls(function, args, kwargs, None, None), options)
+        return result
+
+    def pedantic(
+        self,
+        target: Callable[..., T],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        setup: Callable[[], Any] | None = None,
+        teardown: Callable[..., object] | None = None,
+        rounds: int = 1,
+        warmup_rounds: int | None = None,
+        iterations: int = 1,
+    ) -> T:
+        """`rounds` samples of `iterations` calls each. The warm-up is automatic by default."""
+        _results.check_callable(target, "the function")
+        calls = _Calls(target, args, kwargs or {}, setup, teardown)
+        options = self._options(repeat=rounds, warmup=warmup_rounds, batch=iterations)
+        if iterations > 1 and (setup or teardown):
+            raise ValueError(f"with setup or teardown, iterations must be 1, not {iterations}")
+        options.setup = calls.prepare if setup or teardown else None
+        result: T = self._run(calls, options)
+        return result
+
+    def _options(self, **others: Any) -> Options:
+        return Options(
+            device=self.device, stream=self.stream, flush_cache=self.flush_cache, **others
+        )
+
+    def _run(self, calls: _Calls, options: Options) -> Any:
+        # pytest-benchmark has no public way to be given times, so this does what its fixture does.
+        benchmark = self._benchmark
+        try:
+            if benchmark._mode:
+                raise RuntimeError("a test can use benchmark or device_benchmark only once")
+            benchmark._mode = "device_benchmark(...)"
+            if benchmark.enabled:
+                self._report(measure([("the function", calls.call)], options)[0])
+            return _call_once(calls, stream_to_time(options))
+        except Exception:
+            benchmark.has_error = True
+            raise
+
+    def _report(self, measurement: Measurement) -> None:
+        self.measurement = measurement
+        for name in ("device", "device_name", "method", "launch_ms", "wall_ms", "floor_ms"):
+            self._benchmark.extra_info.setdefault(name, getattr(measurement, name))
+        self._benchmark.extra_info.setdefault("warnings", measurement.warnings)
+        stats = self._benchmark._make_stats(measurement.batch)
+        for sample_ms in measurement.samples_ms:
+            stats.update(sample_ms * measurement.batch / 1e3)
+
+
+def _call_once(calls: _Calls, stream: Stream) -> Any:
+    """For the test to check: its work is done when this returns."""
+    with stream:
+        calls.prepare()
+        result = calls.call()
+        _results.check_ran(result, "the function")
+        _results.force(result, stream.device)
+        Functions[Stream](None).synchronize(stream.device)
+        calls.finish()
+    return result

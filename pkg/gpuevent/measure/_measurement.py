@@ -1,0 +1,189 @@
+"""The result of `bench`: its figures, how it prints, and its JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+from gpuevent.measure import _format, _statistics
+from gpuevent.measure._format import counted, duration
+
+FORMAT = "gpuevent.measurement"
+VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
+class Measurement:
+    """What one call of a function costs. Every time is in milliseconds, and for one call."""
+
+    samples_ms: list[float]
+    """In the order taken. Each is the mean of `batch` calls."""
+    launch_ms: float
+    """How long the call takes to return to the host."""
+    wall_ms: float
+    """From the call until the host knows that the work is done, with no gate."""
+    floor_ms: float
+    """What a sample reads with nothing in it. It is part of each sample, not subtracted."""
+    method: str
+    """How the samples were taken: "gated", "ungated", "host" or "forced"."""
+    batch: int
+    """Calls in each sample."""
+    device: str
+    """As "cuda:0"."""
+    device_name: str
+    warnings: list[str]
+    """Reasons for doubt, each with what to do. The words before the colon name the kind."""
+
+    @property
+    def median_ms(self) -> float:
+        return _statistics.median(self.samples_ms)
+
+    @property
+    def mean_ms(self) -> float:
+        return math.fsum(self.samples_ms) / len(self.samples_ms)
+
+    @property
+    def min_ms(self) -> float:
+        return min(self.samples_ms)
+
+    @property
+    def max_ms(self) -> float:
+        return max(self.samples_ms)
+
+    @property
+    def ci_ms(self) -> tuple[float, float]:
+        """The 95% confidence interval of the median; with fewer than six samples, their range."""
+        return _statistics.median_interval(self.samples_ms)
+
+    def quantile(self, q: float) -> float:
+        """The time that the share `q` of the samples lies below."""
+        if isinstance(q, bool) or not hasattr(q, "__float__"):
+            raise TypeError(f"q must be a number from 0 to 1, not {type(q).__name__}")
+        if not 0 <= q <= 1:
+            raise ValueError(f"q must be from 0 to 1, not {q!r}: the 99th percentile is 0.99")
+        return _statistics.quantile(self.samples_ms, float(q))
+
+    def to_json(self) -> str:
+        """Versioned JSON text, which `from_json` reads."""
+        derived = {"median_ms": self.median_ms, "ci_ms": self.ci_ms}
+        fields = dataclasses.asdict(self)
+        fields["samples_ms"] = fields.pop("samples_ms")  # The longest comes last.
+        return json.dumps({"format": FORMAT, "version": VERSION, **derived, **fields})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Measurement:
+        """Read what `to_json` wrote. Raises `ValueError` for anything else."""
+        data = _parse(text)
+        for name, (valid, expected) in _FIELDS.items():
+            if name not in data:
+                raise ValueError(f"the measurement has no {name!r}, which must be {expected}")
+            if not valid(data[name]):
+                wrong = reprlib.repr(_culprit(data[name]) if name == "samples_ms" else data[name])
+                raise ValueError(f"the measurement's {name!r} must be {expected}, but has {wrong}")
+        return cls(**{name: data[name] for name in _FIELDS})
+
+    def _interval(self) -> str:
+        return " to ".join(map(duration, self.ci_ms))
+
+    def _effort(self) -> str:
+        calls = f" of {self.batch:,} calls" * (self.batch > 1)
+        return counted(len(self.samples_ms), "sample") + calls
+
+    def _interval_name(self) -> str:
+        return "95% CI" if len(self.samples_ms) >= _statistics.FEWEST_SAMPLES else "range"
+
+    def __repr__(self) -> str:
+        return (
+            f"{duration(self.median_ms)} on {_format.plain(self.device)} "
+            f"({self._interval_name()} {self._interval()}; {self._effort()}, {self.method})\n"
+            f"launch {duration(self.launch_ms)}, wall {duration(self.wall_ms)}, "
+            f"min {duration(self.min_ms)}, floor {duration(self.floor_ms)}"
+        ) + _format.text_warnings(self.warnings)
+
+    def _repr_html_(self) -> str:
+        cells = {
+            "median": duration(self.median_ms),
+            self._interval_name(): self._interval(),
+            "min": duration(self.min_ms),
+            "launch": duration(self.launch_ms),
+            "wall": duration(self.wall_ms),
+            "floor": duration(self.floor_ms),
+            "device": self.device,
+            "method": f"{self.method}, {self._effort()}",
+        }
+        table = _format.html_table([list(cells), list(cells.values())])
+        return table + _format.html_warnings(self.warnings)
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e300
+
+
+def _is_list_of(valid: Callable[[Any], bool], value: object) -> bool:
+    return isinstance(value, list) and all(map(valid, value))
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _culprit(samples: object) -> object:
+    if not isinstance(samples, list):
+        return samples
+    return next((each for each in samples if not _is_time(each)), samples)
+
+
+_METHODS = ("gated", "ungated", "host", "forced")
+_TIME = _is_time, "a number of milliseconds, zero or more"
+_FIELDS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "samples_ms": (
+        lambda value: _is_list_of(_is_time, value) and len(value) > 0,
+        "a list of one or more numbers of milliseconds, none negative",
+    ),
+    "launch_ms": _TIME,
+    "wall_ms": _TIME,
+    "floor_ms": _TIME,
+    "method": (lambda value: value in _METHODS, f"one of {', '.join(_METHODS)}"),
+    "batch": (lambda value: type(value) is int and value > 0, "a positive integer"),
+    "device": (_is_text, "text"),
+    "device_name": (_is_text, "text"),
+    "warnings": (lambda value: _is_list_of(_is_text, value), "a list of texts"),
+}
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in found:
+            raise ValueError(f"{name!r} is there twice")
+        found[name] = value
+    return found
+
+
+def _parse(text: str | bytes) -> dict[str, Any]:
+    if not isinstance(text, str | bytes | bytearray):
+        raise TypeError(
+            f"from_json takes JSON text, not {type(text).__name__}: "
+            "for a file, pass Path(name).read_bytes()"
+        )
+    try:
+        source = text.removeprefix("\ufeff") if isinstance(text, str) else text
+        data = json.loads(source, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{reprlib.repr(text)} is not the JSON text that Measurement.to_json writes: {error}"
+        ) from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise ValueError(f'this JSON is not a measurement: it has no "format": "{FORMAT}"')
+    version = data.get("version")
+    if type(version) is not int or version != VERSION:
+        advice = ": upgrade gpuevent" * (type(version) is int and version > VERSION)
+        raise ValueError(
+            f"the measurement has version {reprlib.repr(version)}, and this gpuevent reads "
+            f"version {VERSION}{advice}"
+        )
+    return data

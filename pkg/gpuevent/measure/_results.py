@@ -1,0 +1,134 @@
+"""What a timed function returned: work that has yet to run, or that runs out of our sight.
+
+No framework is ever imported here. If it has not been imported, nothing can be one of its arrays.
+"""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from gpuevent._device import Device
+from gpuevent._functions import Functions
+from gpuevent._stream import Stream
+from gpuevent._waiting import Waitable
+
+_LAZY = {"jax": "JAX", "mlx.core": "MLX"}
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+# From these the whole program can be reached.
+_OPAQUE = (
+    type,
+    types.ModuleType,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.FrameType,
+    Waitable,
+)
+_synchronize = Functions[Stream](None).synchronize
+
+
+def _class(module: str, name: str) -> Any:
+    """For `issubclass`, in which no class is a subclass of the empty tuple."""
+    return getattr(sys.modules.get(module), name, ())
+
+
+def lazy_frameworks() -> tuple[str, ...]:
+    """Those that are imported."""
+    return tuple(name for module, name in _LAZY.items() if module in sys.modules)
+
+
+def _arrays(result: object) -> Iterator[tuple[str, Any]]:
+    """Each array in `result` with its framework's name, through containers and attributes."""
+    jax, mlx, torch = _class("jax", "Array"), _class("mlx.core", "array"), _class("torch", "Tensor")
+    if not (jax or mlx or torch):
+        return
+    opaque = (*_OPAQUE, _class("concurrent.futures", "Future"))
+    seen: set[int] = set()
+    left: list[Any] = [result]
+    while left:
+        item = left.pop()
+        kind = type(item)
+        if kind in _ATOMS or id(item) in seen:
+            continue
+        seen.add(id(item))
+        if issubclass(kind, torch):
+            yield "PyTorch", item
+        elif issubclass(kind, mlx):
+            yield "MLX", item
+        elif issubclass(kind, jax):
+            yield "JAX", item
+        elif kind is dict:
+            left += item.values()  # The collector may not be tracking it.
+        elif not issubclass(kind, opaque):
+            left += gc.get_referents(item)  # This runs none of the object's own code.
+
+
+def _other_device(tensor: Any, device: Device) -> Device | None:
+    where = tensor.device
+    if where.type not in ("cuda", "xpu", "mps"):
+        return None
+    found = Device(where.type, where.index or 0)
+    return None if found == device else found
+
+
+def out_of_sight(result: object, device: Device) -> set[str | Device]:
+    """The frameworks, and the devices other than `device`, that `force` would wait for."""
+    found = {
+        _other_device(array, device) if name == "PyTorch" else name
+        for name, array in _arrays(result)
+    }
+    return {each for each in found if each}
+
+
+def force(result: object, device: Device) -> None:
+    """Finish the work behind `result` that synchronizing `device` would not."""
+    found = list(_arrays(result))
+    if lazy := [array for name, array in found if name == "MLX"]:
+        sys.modules["mlx.core"].eval(lazy)
+    for name, array in found:
+        if name == "JAX" and not array.is_deleted():  # Its buffer may have been donated.
+            array.block_until_ready()
+    for other in {_other_device(array, device) for name, array in found if name == "PyTorch"}:
+        if other:
+            _synchronize(other)
+
+
+def holds_a_value(result: object) -> bool:
+    """Whether `result` is something computed, and so a sign that no lazy work was dropped."""
+    items = result if type(result) is tuple else (result,)
+    return bool(items) and items[0] is not None
+
+
+def check_callable(function: object, name: str) -> None:
+    """Refuse what cannot be called, and what calling would not run."""
+    if not callable(function):
+        raise TypeError(
+            f"{name} must be callable, not {type(function).__name__}: pass the function itself, "
+            "or `lambda: ...`, and not the result of a call"
+        )
+    if inspect.iscoroutinefunction(function):
+        raise _not_run(name, "is a coroutine function", "asyncio.run(f())")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise _not_run(name, "is a generator function", "list(f())")
+
+
+def check_ran(result: object, name: str) -> None:
+    """Refuse a result which shows that the call only prepared the work."""
+    if isinstance(result, types.GeneratorType | types.AsyncGeneratorType):
+        raise _not_run(name, "returned a generator", "list(f())")
+    items = result[:64] if type(result) is tuple or type(result) is list else (result,)
+    unfinished = types.CoroutineType, _class("asyncio", "Future")
+    waiting = [item for item in items if issubclass(type(item), unfinished)]
+    for item in waiting:
+        if isinstance(item, types.CoroutineType):
+            item.close()  # Or Python would warn as well.
+    if waiting:
+        raise _not_run(name, "returned a coroutine or an asyncio future", "asyncio.run(f())")
+
+
+def _not_run(name: str, what: str, way_out: str) -> TypeError:
+    return TypeError(f"{name} {what}, so calling it does not do its work: use `lambda: {way_out}`")

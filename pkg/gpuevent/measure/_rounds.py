@@ -1,0 +1,167 @@
+"""Rounds of samples, one of each function, until there are enough."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import random
+from collections.abc import Callable, Sequence
+from time import perf_counter
+
+from gpuevent import _current
+from gpuevent._arguments import integer, nanoseconds
+from gpuevent._device import Device, DeviceLike
+from gpuevent._stream import Stream, as_stream
+from gpuevent.measure import _results, _statistics
+from gpuevent.measure._cache import Flusher
+from gpuevent.measure._measurement import Measurement
+from gpuevent.measure._runner import Function, Runner
+from gpuevent.measure._sampler import Job, Sampler
+
+DEFAULT_SECONDS = 0.5
+"""For each function, as the next two are."""
+SECONDS_FOR_AN_INTERVAL = 10.0
+"""By default, sampling goes on for this long while there are too few samples for an interval."""
+WARM_UP_SECONDS = 0.05
+TIGHT = 0.01
+ENOUGH_TO_TRUST = 20, 0.1
+"""The rounds and seconds before which a tight interval may only be a calm moment."""
+MOST_ROUNDS = 100_000
+
+
+@dataclasses.dataclass(kw_only=True)
+class Options:
+    """The arguments of `bench`, and those that only the commands and the fixture have."""
+
+    device: DeviceLike = None
+    stream: object = None
+    warmup: int | None = None
+    repeat: int | None = None
+    max_time: float | None = None
+    setup: Function | None = None
+    flush_cache: bool = False
+    batch: int | None = None
+    min_rounds: int = 1
+    progress: Callable[[int, float], None] | None = None
+    """Told between runs how many rounds there are, and what share of the work is done."""
+
+    def __post_init__(self) -> None:
+        self.warmup = _count(self.warmup, "warmup", least=0)
+        self.repeat = _count(self.repeat, "repeat", least=1)
+        self.batch = _count(self.batch, "the number of calls in a sample", least=1)
+        if self.max_time is not None:
+            self.max_time = nanoseconds(self.max_time, "max_time") / 1e9
+        if self.setup is not None:
+            _results.check_callable(self.setup, "setup")
+        if self.flush_cache not in (False, True):
+            raise TypeError(f"flush_cache must be True or False, not {self.flush_cache!r}")
+        if self.flush_cache and (self.batch or 1) > 1:
+            raise ValueError(
+                f"the cache is flushed between samples, so each has 1 call, not {self.batch}"
+            )
+
+
+def _count(value: object, name: str, least: int) -> int | None:
+    count = None if value is None else integer(value, name)
+    if count is not None and count < least:
+        raise ValueError(f"{name} must be at least {least}, not {count}: or leave it to be chosen")
+    return count
+
+
+def stream_to_time(options: Options) -> Stream:
+    if options.stream is None:
+        stream = _current.current_stream(*_current.resolve(options.device))
+    else:
+        stream = as_stream(options.stream)
+        if options.device is not None:
+            backend, index = _current.resolve(options.device)
+            if backend is not stream._backend or index not in (None, stream.device_index):
+                raise ValueError(
+                    f"the stream is on {stream.device}, not on {Device(backend.name, index)}: "
+                    "give only one of device and stream"
+                )
+    if stream.is_capturing():
+        raise RuntimeError(
+            f"{stream!r} is capturing a graph, so nothing on it runs: time the graph's replay"
+        )
+    return stream
+
+
+class _Rounds:
+    def __init__(self, samplers: list[Sampler], options: Options) -> None:
+        self._samplers, self._options = samplers, options
+        self._random = random.Random()  # The user's seeded sequence is not ours to advance.
+        self._next_look = ENOUGH_TO_TRUST[0]
+        if options.max_time is not None:
+            self._seconds = options.max_time
+        else:
+            self._seconds = math.inf if options.repeat else DEFAULT_SECONDS * len(samplers)
+
+    def run(self) -> None:
+        samplers, options = self._samplers, self._options
+        if options.warmup != 0:
+            for sampler in samplers:
+                sampler.call_first()
+        start = perf_counter()  # What a first call compiles does not use up the time.
+        seconds = min(WARM_UP_SECONDS, self._seconds / len(samplers) / 10)
+        for sampler in samplers:
+            sampler.warm_up(options.warmup, seconds, before_each=lambda: self._tell(0, 0.0))
+        while True:
+            # In a fixed order, one function would always inherit the same one's caches and clocks.
+            for sampler in self._random.sample(samplers, len(samplers)):
+                sampler.sample()
+            elapsed = perf_counter() - start - sum(each.seconds_lost for each in samplers)
+            if self._is_enough(self._line_up(), elapsed):
+                for sampler in samplers:
+                    sampler.review_method()
+                if self._line_up():
+                    return
+
+    def _line_up(self) -> int:
+        """If one function has started again, the others lose the same rounds."""
+        count = min(len(sampler.runs) for sampler in self._samplers)
+        for sampler in self._samplers:
+            del sampler.runs[: len(sampler.runs) - count]
+        return count
+
+    def _tell(self, count: int, done: float) -> None:
+        if self._options.progress:
+            self._options.progress(count, min(done, 1.0))
+
+    def _is_enough(self, count: int, elapsed: float) -> bool:
+        options, most = self._options, self._options.repeat or MOST_ROUNDS
+        self._tell(count, max(count / most, _statistics.ratio(elapsed, self._seconds)))
+        if count < options.min_rounds:
+            return False
+        if count >= most:
+            return True
+        if options.max_time is None and count < _statistics.FEWEST_SAMPLES:
+            return elapsed >= max(self._seconds, SECONDS_FOR_AN_INTERVAL * len(self._samplers))
+        if elapsed >= self._seconds:
+            return True
+        if options.repeat or count < self._next_look or elapsed < ENOUGH_TO_TRUST[1]:
+            return False
+        self._next_look = count + count // 4  # Sorting after every round would take the time.
+        return self._is_tight()
+
+    def _is_tight(self) -> bool:
+        first, *others = (sampler.samples_ms for sampler in self._samplers)
+        ratios = [_statistics.paired_ratios(other, first) for other in others]
+        return all(_statistics.uncertainty(each) <= TIGHT for each in (first, *others, *ratios))
+
+
+def measure(functions: Sequence[tuple[str, Function]], options: Options) -> list[Measurement]:
+    """Time the functions in turns. Each comes with what an error message calls it."""
+    for name, function in functions:
+        _results.check_callable(function, name)
+    stream = stream_to_time(options)
+    with stream:
+        runner = Runner(stream)
+        runner.drain()
+        flusher = Flusher(stream) if options.flush_cache else None
+        samplers = [
+            Sampler(Job(function, name, options.setup, flusher, options.batch), runner)
+            for name, function in functions
+        ]
+        _Rounds(samplers, options).run()
+        return [sampler.measurement() for sampler in samplers]

@@ -1,0 +1,133 @@
+"""One timed run of a function: on the host's clock, or between marks on its stream."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from itertools import repeat
+from time import perf_counter
+from typing import NamedTuple
+
+from gpuevent._native import FAILED, Handle, check, ffi, lib, own
+from gpuevent._stream import Stream
+from gpuevent._waiting import wait
+from gpuevent.errors import DeviceError
+from gpuevent.measure import _results
+
+Function = Callable[[], object]
+
+
+class Run(NamedTuple):
+    """Milliseconds, each for the whole batch of calls."""
+
+    time: float
+    launch: float
+    rest: float
+    """How long the device stayed busy after the last call, or after the stream if that is timed."""
+    floor: float = 0.0
+    gate_expired: bool = False
+
+
+class GateRefusedError(Exception):
+    """The stream cannot be held."""
+
+
+def _ms_since(start: float) -> float:
+    return (perf_counter() - start) * 1e3
+
+
+class Runner:
+    """Every run leaves the device idle. The stream must be current."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.on_cpu = stream.device.type == "cpu"
+        self.result: object = None
+        """What the latest call returned."""
+        self.queued_nothing = False
+        """Whether the latest run certainly queued no work on the stream. Only a cpu one tells."""
+        self._watch = own(lib.gev_stopwatch_new(stream._handle))
+        self._readings = ffi.new("double[2]")
+
+    def _device_tail(self) -> Handle:
+        return own(lib.gev_device_tail(self.stream._backend._driver, self.stream.device_index))
+
+    def drain(self) -> float:
+        """Wait for every stream of the device, and return how long that took."""
+        start = perf_counter()
+        tail = self._device_tail()
+        if self.on_cpu and lib.gev_mark_query(tail) == lib.GEV_OK:
+            return 0.0  # Asking is no part of the work.
+        wait(tail, None, self.stream.device)
+        return _ms_since(start)
+
+    def _queued(self) -> int:
+        return int(lib.gev_cpu_queued(self.stream._handle)) if self.on_cpu else 0
+
+    def _call(self, function: Function, batch: int) -> float:
+        self.result = None
+        earlier, before = repeat(None, batch - 1), self._queued()
+        # As in timeit. Behind a gate the collector could also free device memory, which waits.
+        collecting = gc.isenabled()
+        try:
+            gc.disable()
+            start = perf_counter()
+            for _ in earlier:
+                function()
+            self.result = function()
+            end = perf_counter()
+        finally:
+            if collecting:
+                gc.enable()
+        self.queued_nothing = self.on_cpu and self._queued() == before
+        return (end - start) * 1e3
+
+    def on_host(self, function: Function, batch: int) -> Run:
+        """The calls, and then the wait for the device."""
+        launch = self._call(function, batch)
+        rest = self.drain()
+        return Run(launch + rest, launch, rest)
+
+    def forced(self, function: Function, batch: int) -> Run:
+        """As `on_host`, where each call's result is forced before the next."""
+        launch, device = 0.0, self.stream.device
+
+        def call_and_force() -> object:
+            nonlocal launch
+            start = perf_counter()
+            result = function()
+            launch += _ms_since(start)
+            _results.force(result, device)
+            return result
+
+        run = self.on_host(call_and_force, batch)
+        return run._replace(launch=launch)
+
+    def on_stream(self, function: Function, batch: int, gate_timeout: float = 0.0) -> Run:
+        """Between two marks, and behind a gate if that has a timeout, in seconds."""
+        stream, watch = self.stream, self._watch
+        if stream._backend.before_timing is not None:
+            stream._backend.before_timing(stream)
+        try:
+            self._start(gate_timeout)
+            launch = self._call(function, batch)
+            expired = check(lib.gev_stopwatch_stop(watch)) == FAILED
+        finally:
+            lib.gev_stopwatch_open(watch)
+        wait(lib.gev_stopwatch_end(watch), None, stream)
+        rest = self.drain()
+        while status := check(lib.gev_stopwatch_read(watch, self._readings, self._readings + 1)):
+            if status == FAILED:
+                raise DeviceError(f"work on {stream!r} failed just before a sample")
+            self.drain()  # A driver may report the last mark before the earlier ones.
+        time, floor = (max(reading, 0.0) for reading in self._readings)
+        return Run(time, launch, rest, floor, expired)
+
+    def _start(self, gate_timeout: float) -> None:
+        status = lib.gev_stopwatch_start(self._watch, round(gate_timeout * 1e9))
+        try:
+            check(status)
+        except RuntimeError as error:
+            if gate_timeout and status == lib.GEV_E_STATE:
+                raise GateRefusedError(error) from None
+            raise

@@ -1,0 +1,89 @@
+"""Source text as a function to time, for `gpuevent timeit` and `%gputime`."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+from gpuevent.measure._format import counted
+
+_NAME = "_gpuevent_statement"
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+QUIET_SECONDS = 1.0
+
+
+def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, _SCOPES):
+            yield from _in_scope(child)
+
+
+def _changed_name(node: ast.AST) -> str | None:
+    """The `x` of `x = ...`, `x[i] = ...` or `x.y = ...`."""
+    if not isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+        return None
+    while isinstance(node, ast.Subscript | ast.Attribute):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def as_function(source: str, namespace: dict[str, Any]) -> Callable[[], object]:
+    """What runs `source` in `namespace`. It returns the value of a last expression and whatever
+    was assigned, so that lazy arrays among those are forced."""
+    filename = "<statement>"
+    compile(source, filename, "exec", dont_inherit=True)  # Inside a function `return` would pass.
+    tree = ast.parse(source, filename)
+    nodes = list(_in_scope(tree))
+    for node in nodes:
+        if isinstance(node, ast.AnnAssign):
+            node.simple = 0  # A plain annotated name may not be global.
+    changed = sorted({name for name in map(_changed_name, nodes) if name})
+
+    loops = [node.target for node in nodes if isinstance(node, ast.For | ast.comprehension)]
+    counters = {_changed_name(node) for target in loops for node in ast.walk(target)}
+    outputs = [name for name in changed if name not in counters]
+
+    body, values = tree.body, []
+    if body and isinstance(body[-1], ast.Expr):
+        values.append(cast(ast.Expr, body.pop()).value)
+    # A name may never be bound, as in a branch that is not taken.
+    values += [ast.parse(f"{_NAME}_get({name!r})", mode="eval").body for name in outputs]
+    result = ast.Tuple(values, ast.Load()) if outputs else next(iter(values), None)
+
+    module = ast.parse(f"def {_NAME}(): pass")
+    definition = cast(ast.FunctionDef, module.body[0])
+    definition.body = [*([ast.Global(changed)] if changed else []), *body, ast.Return(result)]
+    namespace[f"{_NAME}_get"] = namespace.get
+    exec(compile(ast.fix_missing_locations(module), filename, "exec", dont_inherit=True), namespace)
+    return cast("Callable[[], object]", namespace.pop(_NAME))
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[int, float], None] | None]:
+    """A line on a terminal's standard error, which appears once a run has proved long."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield None
+        return
+    due, shown = time.monotonic() + QUIET_SECONDS, ""
+
+    def show(line: str) -> None:
+        nonlocal shown
+        print("\r" + line.ljust(len(shown)), end="" if line else "\r", file=sys.stderr, flush=True)
+        shown = line
+
+    def tell(samples: int, done: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + 0.2
+            show(f"timing: {counted(samples, 'sample')}, {done:.0%}" if samples else "warming up")
+
+    try:
+        yield tell
+    finally:
+        if shown:
+            show("")

@@ -1,0 +1,223 @@
+"""`Timer`: the time of named phases in a running loop, without ever waiting for the device."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar, cast, overload
+
+from gpuevent import _current, _observer
+from gpuevent._arguments import timeout_ns
+from gpuevent._device import DeviceLike
+from gpuevent._native import PENDING, Handle, check, ffi, last_error, lib, own
+from gpuevent._stream import Stream, as_stream
+from gpuevent._waiting import deadline_of, expired, wait_for_one
+from gpuevent.measure import _format
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TIMES = ("total_ms", "mean_ms", "p50_ms", "p99_ms", "max_ms")
+_UNTIMED = ("dropped", "captured", "failed")
+_begin, _end = lib.gev_timer_begin, lib.gev_timer_end
+_stream_finder, _current_backend = _current.stream_finder, _current.current_backend
+
+
+class PhaseSummary(dict[str, float]):
+    """The finished phases of one name. It is a dict, ready for a logger, with attributes too."""
+
+    count: int
+    total_ms: float
+    mean_ms: float
+    p50_ms: float
+    p99_ms: float
+    max_ms: float
+    dropped: int
+    """Not timed, because 4,096 phases were unfinished."""
+    captured: int
+    """Not timed, because the stream was capturing a graph."""
+    failed: int
+    """Not timed, because the work on the stream failed."""
+
+    def __init__(self, **figures: float) -> None:
+        super().__init__(figures)
+        vars(self).update(figures)
+
+
+def _summarize(native: Any) -> PhaseSummary:
+    count, total = native.count, native.total_ms
+    times = (
+        (total / count, native.p50_ms, native.p99_ms, native.max_ms) if count else [math.nan] * 4
+    )
+    return PhaseSummary(
+        count=count,
+        **dict(zip(_TIMES, (total, *times), strict=True)),
+        **{name: getattr(native, name) for name in _UNTIMED},
+    )
+
+
+def _stream_of_current_device() -> Stream:
+    return _stream_finder(_current_backend(), None)()
+
+
+class Phase:
+    """A block that is timed, or a decorator that times each call. `Timer` sets the attributes."""
+
+    __slots__ = ("_find_stream", "_handle", "_key", "_name", "_open")
+
+    _handle: Handle
+    _name: str
+    _key: int
+    _find_stream: Callable[[], Stream]
+    _open: tuple[int, Stream, Callable[[], None] | None] | None
+
+    def __enter__(self) -> None:
+        if self._open is not None:
+            raise RuntimeError(
+                f"this block for {self._name!r} has been entered already: "
+                f"write `with timer({self._name!r}):` for each use"
+            )
+        stream = self._find_stream()
+        if stream._backend.before_timing is not None:
+            stream._backend.before_timing(stream)
+        observer = _observer.active
+        end_in_trace = None if observer is None else observer.phase(self._name, stream)
+        ticket = _begin(self._handle, self._key, stream._handle)
+        if ticket < 0:
+            error = last_error()
+            if end_in_trace is not None:
+                end_in_trace()
+            raise error
+        self._open = ticket, stream, end_in_trace
+
+    def __exit__(self, kind: object, value: object, traceback: object) -> None:
+        if self._open is None:
+            raise RuntimeError(f"the block for {self._name!r} was left without being entered")
+        (ticket, stream, end_in_trace), self._open = self._open, None
+        error = last_error() if _end(self._handle, ticket, stream._handle) else None
+        if end_in_trace is not None:
+            end_in_trace()
+        if error is not None and kind is None:  # The block's own exception says more.
+            raise error
+
+    def _again(self) -> Phase:
+        phase = Phase()
+        phase._handle, phase._name, phase._key = self._handle, self._name, self._key
+        phase._find_stream, phase._open = self._find_stream, None
+        return phase
+
+    def __call__(self, function: F) -> F:
+        if not callable(function):
+            raise TypeError(f"a timer decorates a function, not {type(function).__name__}")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "calling a generator function does not do its work, so there is nothing to time: "
+                f"put `with timer({self._name!r}):` inside it, or around the loop over it"
+            )
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            with self._again():
+                return function(*args, **kwargs)
+
+        async def timed_coroutine(*args: Any, **kwargs: Any) -> Any:
+            with self._again():
+                return await function(*args, **kwargs)
+
+        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        return cast(F, functools.wraps(function)(timed_coroutine if is_async else timed))
+
+
+class Timer:
+    """Adds up named phases: `with timer("forward"):`, or `@timer("forward")` on a function.
+
+    A phase is its stream's time from entry to exit, launch gaps and others' work included. That is
+    the stream current on entry: of `device`, or else of the device that is current then. Timing
+    never waits for the device, and threads and asyncio tasks may share a timer.
+    """
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        self._find_stream: Callable[[], Stream] = _stream_of_current_device
+        if device is not None:
+            self._find_stream = _stream_finder(*_current.resolve(device))
+        self._handle = own(lib.gev_timer_new())
+        self._keys: dict[str, int] = {}
+
+    @overload
+    def __call__(self, name: str, *, stream: object = None) -> Phase: ...
+    @overload
+    def __call__(self, name: F, *, stream: object = None) -> F: ...
+    def __call__(self, name: Any, *, stream: object = None) -> Any:
+        """The phase `name`, on `stream` if that is given. A bare `@timer` uses the function's."""
+        try:
+            key = self._keys[name]
+        except (KeyError, TypeError):
+            if callable(name):
+                return self(getattr(name, "__qualname__", type(name).__name__), stream=stream)(name)
+            key = self._add(name)
+        phase = Phase()  # An __init__ would be a tenth of what a phase costs.
+        phase._handle = self._handle
+        phase._name = name
+        phase._key = key
+        phase._find_stream = self._find_stream if stream is None else _always(as_stream(stream))
+        phase._open = None
+        return phase
+
+    def _add(self, name: object) -> int:
+        if not isinstance(name, str):
+            raise TypeError(f"a phase's name must be text, not {type(name).__name__}")
+        return self._keys.setdefault(name, check(lib.gev_timer_key(self._handle)))
+
+    def summary(
+        self, wait: bool = False, *, timeout: float | None = None, reset: bool = False
+    ) -> dict[str, PhaseSummary]:
+        """The finished phases by name, in the order in which the names were first used.
+
+        With `wait`, first waits for the phases that have ended, for `timeout` seconds at most.
+        With `reset`, the next summary begins where this one ends, and no phase is lost between.
+        """
+        timeout_ns(timeout)
+        ended = lib.gev_timer_collect(self._handle)
+        deadline = deadline_of(timeout)
+        while wait and (unfinished := lib.gev_timer_unfinished(self._handle, ended)):
+            if wait_for_one([own(unfinished)], deadline)[1] == PENDING:
+                raise expired("a timed phase", timeout)
+            lib.gev_timer_collect(self._handle)
+        found, native = {}, ffi.new("gev_phase_summary *")
+        for name, key in self._keys.copy().items():
+            check(lib.gev_timer_read(self._handle, key, bool(reset), native))
+            if native.count or native.dropped or native.captured or native.failed:
+                found[name] = _summarize(native)
+        return found
+
+    @property
+    def dropped(self) -> int:
+        """How many phases were not timed because 4,096 others were unfinished."""
+        return sum(each.dropped for each in self.summary().values())
+
+    def reset(self) -> None:
+        """Forget every phase that has ended, even if the device has yet to finish it."""
+        lib.gev_timer_reset(self._handle)
+
+    def _rows(self) -> list[list[str]]:
+        summary = self.summary()
+        untimed = [key for key in _UNTIMED if any(each[key] for each in summary.values())]
+        rows = [["phase", "count", *(key.removesuffix("_ms") for key in _TIMES), *untimed]]
+        for name, each in summary.items():
+            times = (_format.duration(each[key]) for key in _TIMES)
+            rows.append([name, f"{each.count:,}", *times, *(f"{each[key]:,}" for key in untimed)])
+        return rows
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        return _format.text_table(rows) if rows[1:] else "<Timer with no finished phases>"
+
+    def _repr_html_(self) -> str:
+        return _format.html_table(self._rows())
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a timer cannot be pickled or copied, but its summary() can")
+
+
+def _always(stream: Stream) -> Callable[[], Stream]:
+    return lambda: stream

@@ -16,6 +16,7 @@ from gpuevent.errors import DeviceError, Error, NotReadyError, TimingError, Unav
 
 if _typing.TYPE_CHECKING:
     from gpuevent import cpu, cuda, mps, xpu
+    from gpuevent.measure import Comparison, Measurement, Timer, bench, compare
 
 __version__ = "0.1.0"
 
@@ -30,19 +31,31 @@ stream = _functions_for_all.stream
 synchronize = _functions_for_all.synchronize
 
 _SUBMODULES = ("cpu", "cuda", "mps", "xpu")
-_LAZY: dict[str, str] = {}
+_LAZY = {
+    "Comparison": "gpuevent.measure",
+    "Measurement": "gpuevent.measure",
+    "Timer": "gpuevent.measure",
+    "bench": "gpuevent.measure",
+    "compare": "gpuevent.measure",
+    "load_ipython_extension": "gpuevent.measure._ipython",
+}
 """Names that load on use, with the module of each."""
 
 __all__ = [
     "BackendEvent",
+    "Comparison",
     "Device",
     "DeviceError",
     "Error",
     "Event",
+    "Measurement",
     "NotReadyError",
     "Stream",
+    "Timer",
     "TimingError",
     "UnavailableError",
+    "bench",
+    "compare",
     "cpu",
     "cuda",
     "current_device",

@@ -15,6 +15,7 @@ COMMANDS = {
     "demo": "run and time a NumPy pipeline on two streams",
     "info": "list the devices, and say why others are missing",
     "selftest": "check ordering, waits and timing on a real device",
+    "timeit": "time a statement on the device",
 }
 
 

@@ -8,6 +8,7 @@
 #define GEV_CORE_H
 
 #include "gpuevent_backend.h"
+#include "gpuevent_host.h"
 #include "list.h"
 #include "platform.h"
 
@@ -41,8 +42,13 @@ void gev_defer(gev_job *job, void (*run)(gev_job *)); /* Locked. */
 gev_parker *gev_parker_take(void);                    /* Locked. */
 void gev_parker_give(gev_parker *parker);             /* Locked. */
 void gev_wake(gev_parker *parker);                    /* Locked. */
-/* Locked, and unlocked meanwhile: until woken or `deadline`, spinning for the first `spin`. */
-void gev_park(gev_parker *parker, int64_t deadline, int64_t spin);
+/* Locked, and unlocked meanwhile: until woken or `deadline`. */
+void gev_park(gev_parker *parker, int64_t deadline, bool spin);
+
+/* spin.c */
+
+/* Asks `done` for a short while, or not at all. True if it said yes. */
+bool gev_spin(bool (*done)(void *), void *argument, int64_t deadline);
 
 /* object.c */
 
@@ -103,6 +109,8 @@ struct gev_driver {
     void (*block)(void *event, int64_t duration);
     /* Fixed and optional. In the child, empties a stream; true if it had work. Locked. */
     bool (*stream_forked)(void *stream);
+    /* Fixed and optional. Whether a mark recorded now would complete at once. Locked. */
+    bool (*stream_idle)(void *stream);
     _Atomic bool started, forked;
     gev_link streams;
     gev_service poller;
@@ -276,9 +284,6 @@ gev_driver *gev_event_driver(gev_event *event);
 
 /* wait.c */
 
-/* How long a thread spins before it sleeps: about what sleeping and being woken costs. */
-#define GEV_SPIN_TIME (50 * GEV_MICROSECOND)
-
 extern _Thread_local gev_lane *gev_running_lane; /* Set on a thread that runs a stream's work. */
 
 /* poller.c */
@@ -304,6 +309,7 @@ int gev_alarm_add(gev_alarm *alarm, void (*ring)(gev_alarm *));
 void gev_alarm_set(gev_alarm *alarm, int64_t deadline);
 void gev_alarms_exit(void);
 void gev_watchdog_forked(void);
+extern gev_service gev_watchdog;
 
 /* notifier.c */
 
@@ -320,6 +326,7 @@ enum gev_phase { GEV_RUNNING, GEV_DRAINING, GEV_ENDED };
 
 extern gev_host gev_the_host;      /* Fixed. */
 extern _Atomic int gev_phase;      /* Changes under the lock. */
+extern bool gev_halted;            /* The pollers and the watchdog must end. */
 extern _Atomic uint64_t gev_epoch; /* How many forks lie behind this process. */
 
 void gev_will_block(void);

@@ -19,6 +19,7 @@ COMMANDS = {
     "summary": "print where a trace's time went",
     "report": "write a trace as one HTML page",
     "merge": "join the traces of several ranks into one timeline",
+    "timeit": "time a statement on the device",
 }
 
 

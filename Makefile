@@ -6,7 +6,7 @@ ARGS ?=
 C_SOURCES = $(shell find native tests bench examples -type f \
 	\( -name '*.[chm]' -o -name '*.cpp' -o -name '*.hpp' \) -not -path '*/build/*' 2>/dev/null)
 
-.PHONY: help native demo test test-gpu lint format sanitize bench dist clean
+.PHONY: help native demo test test-gpu lint format sanitize soak bench dist clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
@@ -40,6 +40,11 @@ test-gpu: native $(VENV)/has-test ## Test and measure on a real NVIDIA GPU; refu
 
 sanitize: native $(VENV)/has-test ## Stress the native code under ASan, UBSan and TSan
 	$(BIN)/python -m pytest -m sanitize $(ARGS)
+
+soak: export GPUEVENT_STRESS_OPERATIONS ?= 10000000
+soak: export GPUEVENT_STRESS_INTERRUPTIONS ?= 1000
+soak: native $(VENV)/has-test ## The long form of the stress tests: ten million operations each
+	$(BIN)/python -m pytest -m "sanitize or soak" --timeout 0 $(ARGS)
 
 lint: native $(VENV)/has-test $(VENV)/has-lint ## Check layout, lints, compiler warnings and types
 	$(BIN)/ruff check .

@@ -68,30 +68,34 @@ static void destroy(gev_job *job) {
     gev_unlock();
 }
 
-static gev_hold *close_hold(gev_stream *stream, int64_t timeout, bool rings_at_exit) {
+gev_hold *gev_hold_new(void) {
     gev_hold *hold = gev_alloc(sizeof *hold);
     if (!hold) return NULL;
-    if (gev_gate_close(&hold->gate, stream)) {
-        free(hold);
-        return NULL;
-    }
     gev_object_init(&hold->object, GEV_KIND_HOLD, destroy);
-    hold->owners = 2;
-    hold->alarm.rings_at_exit = rings_at_exit;
+    hold->owners = 1;
+    hold->alarm.rings_at_exit = true;
+    return hold;
+}
+
+int gev_hold_close(gev_hold *hold, gev_stream *stream, int64_t timeout) {
+    int status = hold ? gev_gate_close(&hold->gate, stream) : gev_error_status();
+    if (status) return status;
     gev_lock();
-    int status = gev_alarm_add(&hold->alarm, ring);
+    hold->owners++;
+    status = gev_alarm_add(&hold->alarm, ring);
     if (status)
         gev_defer(&hold->opening, open_gate);
     else
         gev_alarm_set(&hold->alarm, gev_deadline(timeout));
     gev_unlock();
-    if (!status) return hold;
-    gev_release(hold);
-    return NULL;
+    return status;
 }
 
 gev_hold *gev_stream_hold(gev_stream *stream, int64_t timeout) {
-    return close_hold(stream, timeout, true);
+    gev_hold *hold = gev_hold_new();
+    if (!gev_hold_close(hold, stream, timeout)) return hold;
+    gev_release(hold);
+    return NULL;
 }
 
 int gev_hold_open(gev_hold *hold) {
@@ -113,8 +117,10 @@ static void on_reached(gev_waiter *waiter) {
 
 static int sleep_behind_gate(gev_stream *stream, int64_t duration) {
     gev_mark *reached = gev_stream_record(stream, 0);
-    gev_hold *hold = reached ? close_hold(stream, GEV_NEVER, false) : NULL;
-    if (!hold) {
+    gev_hold *hold = reached ? gev_hold_new() : NULL;
+    if (hold) hold->alarm.rings_at_exit = false;
+    if (gev_hold_close(hold, stream, GEV_NEVER)) {
+        gev_release(hold);
         gev_release(reached);
         return gev_error_status();
     }

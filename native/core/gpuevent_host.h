@@ -8,6 +8,11 @@ typedef struct gev_subscription gev_subscription;
 
 GEV_EXPORT void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
 
+/* gev_stream_hold in two steps, each done once. Ctrl-C can lose a handle on its way to its owner,
+ * and that must not be the handle of a closed gate. */
+GEV_EXPORT gev_hold *gev_hold_new(void);
+GEV_EXPORT int gev_hold_close(gev_hold *hold, gev_stream *stream, int64_t timeout);
+
 /* Events that cross processes through a shared cell, which is a file in `directory`.
  * `name` is 32 hex digits; with `create` the cell must not exist yet. `device` may be -1. */
 GEV_EXPORT int gev_event_share(gev_event *event, const char *directory, const char *name,

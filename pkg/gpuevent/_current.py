@@ -152,18 +152,25 @@ def select(backend: Backend, index: int, stream: Stream | None, owner: object = 
     _current.set(Current(backend, {**before.indices, backend: index}, streams, block))
 
 
-def leave(owner: object, *, keep_streams: bool = False) -> None:
+def leave(owner: object, raising: bool, *, keep_streams: bool = False) -> None:
     now = _get()
-    if now.block is None or now.block.owner is not owner:
+    block = now.block
+    undo: list[Undo] = []
+    # Ctrl-C may have kept an inner block from being left, and an error here would replace it.
+    while raising and block and block.owner is not owner:
+        undo[:0] = block.undo
+        block = block.before.block
+    if block is None or block.owner is not owner:
         raise RuntimeError(
             f"the `with` block of {owner!r} is being left out of order: blocks must be left "
             "innermost first, by the thread or task that entered them"
         )
-    before = now.block.before
+    before = block.before
     if keep_streams:
         before = Current(before.backend, before.indices, now.streams, before.block)
     _current.set(before)
-    _run(now.block.undo)
+    if block.undo or undo:
+        _run([*block.undo, *undo])
 
 
 def start_with(stream: Stream) -> None:

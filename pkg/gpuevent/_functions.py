@@ -27,8 +27,8 @@ class _DeviceBlock:
     def __enter__(self) -> None:
         _current.select(self._backend, self._index, None, owner=self)
 
-    def __exit__(self, *exception: object) -> None:
-        _current.leave(self, keep_streams=True)
+    def __exit__(self, kind: object, *rest: object) -> None:
+        _current.leave(self, kind is not None, keep_streams=True)
 
     def __repr__(self) -> str:
         return f"device('{self._backend.name}:{self._index}')"

@@ -13,7 +13,13 @@ class Hold:
         self._gates: list[Handle] = []
 
     def __enter__(self) -> None:
-        self._gates.append(own(lib.gev_stream_hold(self._stream, self._timeout_ns)))
+        gate = own(lib.gev_hold_new())
+        try:
+            check(lib.gev_hold_close(gate, self._stream, self._timeout_ns))
+            self._gates.append(gate)
+        except BaseException:
+            lib.gev_hold_open(gate)
+            raise
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         expired = check(lib.gev_hold_open(self._gates.pop())) == FAILED

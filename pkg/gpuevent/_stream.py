@@ -204,8 +204,8 @@ class Stream(Waitable):
         _current.select(self._backend, self._state.index, self, owner=self)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        _current.leave(self)
+    def __exit__(self, kind: object, *rest: object) -> None:
+        _current.leave(self, kind is not None)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream) and self._state.triple == other._state.triple

@@ -182,6 +182,9 @@ def build_package(package: Path, flags: Sequence[str] = (), objects: Path = BUIL
             build(output, sources, objects=objects / name, flags=flags, link=link)
 
     # SYCL's ABI changes between releases, so the xpu backend ships as source.
+    for path in package.glob("lib/xpu/*"):
+        if not (NATIVE / "xpu" / path.name).exists():
+            path.unlink()
     for path in [*NATIVE.glob("include/*.h"), *NATIVE.glob("xpu/*")]:
         _write_if_changed(package / "lib" / path.relative_to(NATIVE), path.read_bytes())
 

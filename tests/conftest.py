@@ -9,6 +9,7 @@ A backend joins through a module in tests/backends/, which has:
 """
 
 import contextlib
+import fcntl
 import functools
 import importlib
 import os
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import pytest
 
+import build_native
 import gpuevent as ge
 
 
@@ -38,7 +40,10 @@ def backends():
 
 @functools.cache
 def obstacle(name):
-    return backends()[name].prepare()
+    build_native.BUILD.mkdir(exist_ok=True)
+    with open(build_native.BUILD / "prepare.lock", "w") as lock:  # Parallel workers build once.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return backends()[name].prepare()
 
 
 def pytest_configure(config):

@@ -95,7 +95,12 @@ static int create_queue(int device, cl_command_queue *queue) {
     return checked(code, "clCreateCommandQueue");
 }
 
+/* The loader follows a handle unchecked. Each begins with a pointer to its driver's functions. */
 static int borrow_queue(int device, uintptr_t address, cl_command_queue *queue) {
+    uintptr_t driver;
+    if (core->peek(address, &driver) < 0) return core->error_status();
+    if (driver != *(uintptr_t *)devices[device])
+        return core->fail(GEV_E_VALUE, "%#zx is not a queue of opencl:%d", (size_t)address, device);
     int actual = opencl_queue_device(address);
     if (actual < 0) return actual;
     if (actual != device)

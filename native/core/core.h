@@ -270,6 +270,11 @@ void gev_gate_open(gev_gate *gate, void *after);
 gev_mark *gev_mark_blocker(gev_mark *mark);
 int gev_mark_may_fail(gev_mark *mark);
 
+/* helper.c */
+
+int gev_peek(uintptr_t address, uintptr_t *word);
+int gev_complete_after(gev_mark *mark, int (*wait)(void *), void *context);
+
 /* event.c */
 
 int gev_event_assign(gev_event *event, gev_mark *mark);

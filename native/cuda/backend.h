@@ -101,8 +101,7 @@ typedef struct {
     _Atomic(cu_event) event;       /* Its own, or NULL to ask `origin`. */
     _Atomic(cuda_pinned *) origin; /* A reference, or NULL. The timestamp is that event's. */
     bool captured, complete;
-    _Atomic bool mirrored;    /* A pinned event was recorded with it. */
-    struct cuda_drain *drain; /* In place of any event: see synchronize.c. */
+    _Atomic bool mirrored; /* A pinned event was recorded with it. */
 } cuda_recording;
 
 unsigned gev_cuda_event_flags(uint32_t flags);
@@ -150,7 +149,5 @@ int gev_cuda_sleep(void *stream, int64_t duration);
 /* synchronize.c */
 
 int gev_cuda_device_record(int index, gev_mark *mark, void **recording);
-int gev_cuda_drain_query(struct cuda_drain *drain);
-void gev_cuda_drain_release(struct cuda_drain *drain);
 
 #endif

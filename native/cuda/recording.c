@@ -50,7 +50,6 @@ void gev_cuda_release(void *native) {
         recording->origin = NULL;
     }
     atomic_store_explicit(&recording->mirrored, false, memory_order_relaxed);
-    if (recording->drain) gev_cuda_drain_release(recording->drain);
     if (recording->pool && !recording->captured)
         gev_cuda_core->pool_give(recording->pool->recordings, recording);
     else
@@ -92,7 +91,6 @@ static cu_event origin_or_own(const cuda_recording *recording) {
 int gev_cuda_query(void *native) {
     cuda_recording *recording = native;
     if (recording->complete) return GEV_OK;
-    if (recording->drain) return gev_cuda_drain_query(recording->drain);
     cuda_scope scope;
     int status = gev_cuda_enter_relaxed(&scope, recording->device->context);
     if (!status) status = GEV_CU(EventQuery, own_or_origin(recording));
@@ -138,7 +136,6 @@ int gev_cuda_wait(void *native, void *awaited) {
     cuda_stream *stream = native;
     cuda_recording *recording = awaited;
     if (recording->complete) return GEV_OK;
-    if (recording->drain) return GEV_DECLINED;
     cuda_scope scope;
     int status = gev_cuda_enter(&scope, stream->device->context);
     if (!status) status = gev_cuda_capture_state(stream);

@@ -1,30 +1,19 @@
 /* Streams: ours, the default one, and other libraries'. */
 #include "backend.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <unistd.h>
 
 /* The driver does not publish its limit. Launches start to block at about twice this many. */
 #define QUEUE_DEPTH 512
 
 static bool is_default_handle(uintptr_t handle) { return handle <= GEV_CU_STREAM_PER_THREAD; }
 
-/* The driver follows a stream handle without checking it. The kernel checks what it is to write. */
-static bool is_readable(uintptr_t address) {
-    int ends[2];
-    if (address % sizeof(void *)) return false;
-    if (pipe(ends)) return true;
-    bool readable = write(ends[1], (const void *)address, sizeof(void *)) >= 0 || errno != EFAULT;
-    close(ends[0]);
-    close(ends[1]);
-    return readable;
-}
-
 static int locate(uintptr_t handle, cu_context *context) {
-    cu_result result = is_default_handle(handle) || is_readable(handle)
-                           ? gev_cu.StreamGetCtx((cu_stream)handle, context)
-                           : GEV_CUDA_ERROR_INVALID_HANDLE;
+    uintptr_t word; /* The driver follows a stream handle without checking it. */
+    int unreadable = is_default_handle(handle) ? GEV_OK : gev_cuda_core->peek(handle, &word);
+    if (unreadable < 0) return unreadable;
+    cu_result result = unreadable ? GEV_CUDA_ERROR_INVALID_HANDLE
+                                  : gev_cu.StreamGetCtx((cu_stream)handle, context);
     if (result == GEV_CUDA_ERROR_INVALID_HANDLE)
         return gev_cuda_core->fail(GEV_E_VALUE, "%#" PRIxPTR " is not a live CUDA stream", handle);
     if (result) return gev_cuda_fail(result, "cuStreamGetCtx");

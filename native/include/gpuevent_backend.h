@@ -88,6 +88,13 @@ typedef struct gev_core {
      * `now`; `device_time` is 0 if there is none. May open gates: call it with no lock held. */
     void (*complete)(gev_mark *mark, int64_t host_time, int64_t device_time, const char *error);
 
+    /* For `record` and `device_record`, where the driver has only a wait that cannot time out: runs
+     * it on a new thread, then completes the mark with its status. Leave `*event` NULL. */
+    int (*complete_after)(gev_mark *mark, int (*wait)(void *context), void *context);
+
+    /* Reads the word at an address that a user gave: OK, or DECLINED and 0 if that would crash. */
+    int (*peek)(uintptr_t address, uintptr_t *word);
+
     /* A bounded store of driver objects, which shrinks after a burst and lives for ever.
      * `create` runs inside pool_take; `destroy` inside pool_give or on a poller. */
     gev_pool *(*pool_new)(int (*create)(void *context, void **item),

@@ -6,17 +6,6 @@
 #include <inttypes.h>
 #include <objc/runtime.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-/* The kernel answers EFAULT where we would get a signal. */
-static bool is_readable(uintptr_t address) {
-    int ends[2];
-    if (pipe(ends)) return false;
-    bool readable = write(ends[1], (void *)address, sizeof(Class)) == sizeof(Class);
-    close(ends[0]);
-    close(ends[1]);
-    return readable;
-}
 
 static bool is_registered(Class wanted) {
     int room = objc_getClassList(NULL, 0);
@@ -48,8 +37,10 @@ static bool is_class(Class wanted) {
 
 static id as_object(uintptr_t address, Protocol *protocol, const char *expected) {
     id object = (id)address;
-    bool readable = address && address % sizeof(Class) == 0 && is_readable(address);
-    Class kind = readable ? object_getClass(object) : Nil;
+    uintptr_t word;
+    int unreadable = gev_metal_core->peek(address, &word);
+    if (unreadable < 0) return nil;
+    Class kind = unreadable ? Nil : object_getClass(object);
     if (!kind || !is_class(kind))
         gev_metal_fail(GEV_E_VALUE, "expected an %s, but there is no object at 0x%" PRIxPTR,
                        expected, address);

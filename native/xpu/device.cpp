@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
-#include <thread>
 
 namespace xpu {
 namespace {
@@ -81,18 +80,23 @@ std::string name_of(const sycl::device &device) {
     return name;
 }
 
-/* SYCL's only view of other libraries' queues is a wait that cannot time out, so a thread makes
- * it. No macro says whether a release has that wait: without it, the second overload is chosen. */
+/* SYCL's only view of other libraries' queues is a wait that cannot time out. No macro says whether
+ * a release has it: without it, the second overload is chosen. */
 template <typename Whole, typename Aspect = sycl::aspect, auto can = Aspect::ext_oneapi_device_wait>
-std::shared_future<void> when_idle(Whole device, int) {
-    if (!device.has(can)) return {};
-    std::packaged_task<void()> task([device]() mutable { device.ext_oneapi_wait(); });
-    std::shared_future<void> idle = task.get_future();
-    std::thread(std::move(task)).detach();
-    return idle;
+int complete_when_idle(Whole &device, gev_mark *mark, int) {
+    if (!device.has(can)) return GEV_DECLINED;
+    auto wait = [](void *whole) {
+        try {
+            static_cast<Whole *>(whole)->ext_oneapi_wait();
+            return int(GEV_OK);
+        } catch (...) {
+            return report(std::current_exception());
+        }
+    };
+    return core->complete_after(mark, wait, &device);
 }
 
-template <typename Whole> std::shared_future<void> when_idle(Whole, long) { return {}; }
+template <typename Whole> int complete_when_idle(Whole &, gev_mark *, long) { return GEV_DECLINED; }
 
 } // namespace
 
@@ -129,13 +133,8 @@ int device_name(int device, char *name, size_t size) {
 }
 
 /* Where the device cannot be waited for, its work is that of the streams which the core knows. */
-int device_record(int device, gev_mark *, void **event) {
-    std::shared_future<void> idle = when_idle(device_at(device).sycl, 0);
-    if (!idle.valid()) return GEV_DECLINED;
-    auto *made = new Event(sycl::event());
-    made->whole_device = std::move(idle);
-    *event = made;
-    return GEV_OK;
+int device_record(int device, gev_mark *mark, void **) {
+    return complete_when_idle(device_at(device).sycl, mark, 0);
 }
 
 int flush_cache(gev_stream *stream) {

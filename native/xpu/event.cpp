@@ -17,12 +17,6 @@ uint64_t time_of(void *event) {
     }
 }
 
-int query_whole_device(const std::shared_future<void> &idle) {
-    if (idle.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return GEV_PENDING;
-    idle.get();
-    return GEV_OK;
-}
-
 } // namespace
 
 int record(void *stream, gev_mark *, uint32_t flags, void **event) {
@@ -42,7 +36,6 @@ int record(void *stream, gev_mark *, uint32_t flags, void **event) {
 
 int query(void *native) {
     Event &event = *static_cast<Event *>(native);
-    if (event.whole_device.valid()) return query_whole_device(event.whole_device);
     if (event.sycl.get_info<sycl::info::event::command_execution_status>() !=
         sycl::info::event_command_status::complete) {
         if (event.queue && !event.flushed.exchange(true) && !event.queue->capturing())
@@ -66,8 +59,7 @@ int wait(void *stream, void *native) {
     Queue &queue = queue_of(stream);
     const Event &event = *static_cast<Event *>(native);
     /* SYCL bridges two contexts with a host task, which blocks the one thread that those have. */
-    if (event.whole_device.valid() || (event.queue && event.queue->context != queue.context))
-        return GEV_DECLINED;
+    if (event.queue && event.queue->context != queue.context) return GEV_DECLINED;
     queue.sycl.ext_oneapi_submit_barrier({event.sycl});
     return GEV_OK;
 }

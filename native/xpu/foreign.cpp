@@ -5,24 +5,14 @@
 #include "xpu.hpp"
 
 #include <cstdio>
-#include <cstring>
-#include <fcntl.h>
-#include <unistd.h>
 
 namespace xpu {
 namespace {
 
-/* The word at `address`, or 0. Where a load would fault, the kernel just refuses the write. */
 uintptr_t peek(uintptr_t address) {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC))
-        throw Error(GEV_E_SYSTEM, std::string("cannot make a pipe: ") + std::strerror(errno));
-    uintptr_t word = 0;
-    if (write(ends[1], reinterpret_cast<void *>(address), sizeof word) != sizeof word ||
-        read(ends[0], &word, sizeof word) != sizeof word)
-        word = 0;
-    close(ends[0]);
-    close(ends[1]);
+    uintptr_t word;
+    if (core->peek(address, &word) < 0)
+        throw Error(GEV_E_SYSTEM, "no file descriptor is left to check an address with");
     return word;
 }
 

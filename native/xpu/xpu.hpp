@@ -6,7 +6,6 @@
 #include "gpuevent_xpu.h"
 
 #include <atomic>
-#include <future>
 #include <memory>
 #include <mutex>
 #include <stdexcept>
@@ -48,7 +47,7 @@ struct Queue;
 struct Device {
     explicit Device(const sycl::device &found);
 
-    const sycl::device sycl;
+    sycl::device sycl;
     const sycl::context context;
     const bool has_tags; /* Otherwise a tag is a barrier, on a queue with profiling. */
 
@@ -130,7 +129,6 @@ struct Event {
     const sycl::event sycl;
     const std::shared_ptr<Queue> queue; /* Empty for another library's event. */
     const uint64_t recording;
-    std::shared_future<void> whole_device; /* If valid, it stands in for `sycl`. */
     std::atomic<bool> flushed{false};
 };
 

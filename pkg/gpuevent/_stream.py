@@ -17,12 +17,14 @@ from gpuevent._stream_state import StreamState
 from gpuevent._subclassing import SetByInit, bind
 from gpuevent._waiting import Waitable
 from gpuevent.backend import Backend
+from gpuevent.errors import Error
 
 if TYPE_CHECKING:
     from gpuevent._event import Event
 
 S = TypeVar("S", bound="Stream")
 E = TypeVar("E", bound="Event")
+T = TypeVar("T")
 
 
 class _PriorityRange:
@@ -229,11 +231,31 @@ def _backend_numbered(device_type: int) -> Backend:
     raise ValueError(f"unknown device_type={device_type}: cpu is 0, cuda 1, xpu 12 and mps 13")
 
 
-def _foreign_state(obj: object) -> StreamState:
+def _claim(obj: object, what: str, ask: Callable[[Backend], T | None]) -> tuple[Backend, T]:
+    """The first backend that knows `obj`, and its answer. One that raises is passed over, so that a
+    broken plug-in does not hide another; its error matters only if none of the rest answers."""
+    refusal, bug = None, None
     for backend in _registry.backends():
-        if place := backend.foreign_stream(obj):
-            return _stream_state.by_address(backend, *place, obj)
-    raise TypeError(f"expected a stream, got {type(obj).__module__}.{type(obj).__qualname__}")
+        try:
+            if (answer := ask(backend)) is not None:
+                return backend, answer
+        except Exception as error:
+            if backend.name in _registry.BUILT_IN:
+                raise
+            if isinstance(error, Error | ValueError):
+                refusal = refusal or error
+            else:
+                bug = error
+    if refusal:
+        raise refusal
+    raise TypeError(
+        f"expected {what}, got {type(obj).__module__}.{type(obj).__qualname__}"
+    ) from bug
+
+
+def _foreign_state(obj: object) -> StreamState:
+    backend, place = _claim(obj, "a stream", lambda backend: backend.foreign_stream(obj))
+    return _stream_state.by_address(backend, *place, obj)
 
 
 def as_stream(obj: object) -> Stream:
@@ -249,8 +271,4 @@ def as_event(obj: object) -> Event:
     """Any `event` argument as one of ours."""
     if isinstance(obj, Waitable) and not isinstance(obj, Stream):
         return cast("Event", obj)
-    for backend in _registry.backends():
-        event = backend.foreign_event(obj)
-        if event is not None:
-            return event
-    raise TypeError(f"expected an event, got {type(obj).__module__}.{type(obj).__qualname__}")
+    return _claim(obj, "an event", lambda backend: backend.foreign_event(obj))[1]

@@ -81,6 +81,7 @@ class Backend:
         self._count = 0
         self._reason: str | None = None
         self._defaults: dict[int, Stream] = {}
+        self._functions: dict[tuple[str, str | None], Callable[..., int]] = {}
 
     def find_library(self) -> str | os.PathLike[str]:
         """The native library's path. Raise `UnavailableError` to say why there is none."""
@@ -143,13 +144,15 @@ class Backend:
         It takes an `Event` for a `gev_event *` and a `Stream` for a `gev_stream *`, runs without
         the GIL, and raises a negative result as the error that `core->fail` was given.
         """
+        if known := self._functions.get((name, signature)):
+            return known
         native = self._function(name, signature)
 
         def call(*arguments: object) -> int:
             check(lib.gev_device_count(self._driver))  # Only the core knows of a fork.
             return check(native(*[getattr(each, "_handle", each) for each in arguments]))
 
-        return call
+        return self._functions.setdefault((name, signature), call)
 
     def device_name(self, index: int) -> str:
         name = ffi.new("char[256]")

@@ -111,5 +111,6 @@ def test_what_cannot_be_wrapped_or_timed_says_why(cl, stream, new_queue):
         timed(stream).elapsed_time(cl.enqueue_marker(new_queue()), wait=True)
     with pytest.raises(ValueError, match="user event"):
         stream.wait_event(cl.UserEvent(unordered.context))
-    with pytest.raises(ge.DeviceError, match="clGetCommandQueueInfo"):
-        ge.Stream.from_external(0, "opencl")
+    for address in 0, 8, id(stream):
+        with pytest.raises(ValueError, match="not a queue of opencl:0"):
+            ge.Stream.from_external(address, "opencl")

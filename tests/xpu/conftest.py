@@ -1,4 +1,5 @@
 import ctypes
+import os
 import subprocess
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def client(need):
     newest = max(source.stat().st_mtime, _build.current_library(runtime).stat().st_mtime)
     if not library.exists() or library.stat().st_mtime < newest:
         library.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([*_build.command(runtime, source, library), "-O0"], check=True)
+        partial = library.with_suffix(f".{os.getpid()}")  # Another worker may be loading it.
+        subprocess.run([*_build.command(runtime, source, partial), "-O0"], check=True)
+        partial.replace(library)
     loaded = ctypes.CDLL(str(library))
     loaded.rethrowing_queue.restype = ctypes.c_size_t
     loaded.begin_capture.restype = ctypes.c_void_p

@@ -37,7 +37,7 @@ def reason(first="", **env):
 def built(need, tmp_path, monkeypatch):
     """A copy of the current build, to be spoilt."""
     need("xpu")
-    shutil.copytree(_build.folder(), tmp_path / "built")
+    shutil.copytree(_build.folder(), tmp_path / "built", ignore=shutil.ignore_patterns("client.*"))
     monkeypatch.setenv("GPUEVENT_XPU_BUILD_DIR", str(tmp_path / "built"))
     return tmp_path / "built"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuevent import _current
 from gpuevent._event import Event
-from gpuevent._native import check, ffi, lib, text
+from gpuevent._native import ffi, text
 from gpuevent._stream import Stream
 from gpuevent.backend import Backend, built_in_library
 from gpuevent.errors import UnavailableError
@@ -26,7 +26,6 @@ class CudaBackend(Backend):
         self.torch = Torch(self)
         self.cupy = Cupy(self, beside=self.torch)
         self.frameworks = (self.cupy, self.torch)
-        self._functions: dict[str, Any] = {}
 
     def find_library(self) -> str:
         if sys.platform == "darwin":
@@ -35,10 +34,7 @@ class CudaBackend(Backend):
 
     def call(self, name: str, *arguments: object) -> int:
         """Call a function of gpuevent_cuda.h."""
-        if name not in self._functions:
-            self._functions[name] = self._function(f"gev_cuda_{name}")
-        check(lib.gev_device_count(self._driver))  # Only the core knows of a fork.
-        return check(self._functions[name](*arguments))
+        return self.function(f"gev_cuda_{name}")(*arguments)
 
     def pin(self, event: Event) -> int:
         """Give the event one `CUevent` for life, and return it: 0 until the event is recorded."""

@@ -6,7 +6,6 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable
 
 from gpuevent._native import ffi, lib
 from gpuevent.backend import Backend, built_in_library
@@ -29,7 +28,6 @@ def warn(message: str) -> None:
 class MetalLibrary(Backend):
     def __init__(self) -> None:
         super().__init__("mps", device_type=13)
-        self._functions: dict[str, Callable[..., int]] = {}
         self._order_checked: set[int] = set()
 
     def find_library(self) -> str:
@@ -39,9 +37,7 @@ class MetalLibrary(Backend):
 
     def call(self, name: str, *arguments: object) -> int:
         """Call `gev_metal_<name>`, and raise its error."""
-        if name not in self._functions:
-            self._functions[name] = self.function(f"gev_metal_{name}")
-        return self._functions[name](*arguments)
+        return self.function(f"gev_metal_{name}")(*arguments)
 
     def findings(self, index: int, *, afresh: bool = False) -> tuple[int, float]:
         """What the device's probe found, and the milliseconds from its end to its handler."""

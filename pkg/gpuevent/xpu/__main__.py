@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 
-from gpuevent import xpu
 from gpuevent.cli import _Parser, printable
 from gpuevent.errors import UnavailableError
 from gpuevent.xpu import _build, _runtime
+from gpuevent.xpu._driver import backend
 
 
 def _ensure_built(force: bool) -> str:
@@ -35,10 +35,10 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     # No device is no failure: an image is often built on another machine than it runs on.
-    for index in range(xpu.device_count()):
-        print(printable(f"xpu:{index} {xpu._backend.device_name(index)}"))
-    if not xpu.is_available():
-        print(printable(f"xpu is not available here: {xpu.unavailable_reason()}"))
+    for index in range(backend.device_count()):
+        print(printable(f"xpu:{index} {backend.device_name(index)}"))
+    if not backend.is_available():
+        print(printable(f"xpu is not available here: {backend.unavailable_reason()}"))
     return 0
 
 

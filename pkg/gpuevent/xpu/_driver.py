@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -59,7 +58,6 @@ class XpuBackend(Backend):
 backend = XpuBackend()
 
 
-@functools.cache
 def native(name: str) -> Callable[..., int]:
     """A function of gpuevent_xpu.h."""
     return backend.function(f"gev_xpu_{name}")

@@ -312,6 +312,10 @@ extern gev_service gev_watchdog;
 int gev_post(gev_message *message, int kind); /* Locked. */
 void gev_notifier_forked(void);
 
+/* mailbox.c */
+
+void gev_mailbox_post(gev_mailbox *mailbox, gev_message *message); /* Locked. */
+
 /* cell.c */
 
 void gev_cells_forked(void);

@@ -5,6 +5,7 @@
 #include "gpuevent.h"
 
 typedef struct gev_subscription gev_subscription;
+typedef struct gev_mailbox gev_mailbox;
 
 GEV_EXPORT void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
 
@@ -34,11 +35,18 @@ typedef struct gev_notice {
     char message[1024];
 } gev_notice;
 
-/* Releasing the subscription cancels it. */
-GEV_EXPORT gev_subscription *gev_mark_subscribe(gev_mark *mark, uint64_t token);
-/* For the notifier thread: OK, or PENDING if there is none. With `wait`, PENDING means that the
- * thread has been idle for a while and must end. */
-GEV_EXPORT int gev_notice_take(gev_notice *notice, int wait);
+/* For an event loop: when the file can be read, take tokens until fewer than `most` come. */
+GEV_EXPORT gev_mailbox *gev_mailbox_new(void);
+GEV_EXPORT int gev_mailbox_file(gev_mailbox *mailbox);
+GEV_EXPORT size_t gev_mailbox_take(gev_mailbox *mailbox, uint64_t *tokens, size_t most);
+
+/* Sends `token` to `mailbox`, or with NULL to the notifier. Releasing the subscription cancels it.
+ */
+GEV_EXPORT gev_subscription *gev_mark_subscribe(gev_mark *mark, uint64_t token,
+                                                gev_mailbox *mailbox);
+/* For the notifier thread: waits for a notice. PENDING means that the thread has been idle for a
+ * while and must end. */
+GEV_EXPORT int gev_notice_take(gev_notice *notice);
 
 /* The process. */
 

@@ -6,6 +6,7 @@ struct gev_subscription {
     gev_object object;
     gev_waiter waiter;
     gev_message message;
+    gev_mailbox *mailbox; /* A reference, or NULL for the notifier. */
     uint64_t epoch;
 };
 
@@ -43,32 +44,40 @@ int gev_post(gev_message *message, int kind) {
 }
 
 static void on_complete(gev_waiter *waiter) {
-    gev_post(&GEV_OWNER(waiter, gev_subscription, waiter)->message, GEV_NOTICE_COMPLETE);
+    gev_subscription *subscription = GEV_OWNER(waiter, gev_subscription, waiter);
+    if (subscription->mailbox)
+        gev_mailbox_post(subscription->mailbox, &subscription->message);
+    else
+        gev_post(&subscription->message, GEV_NOTICE_COMPLETE);
 }
 
 static void destroy(gev_job *job) {
     gev_subscription *subscription = GEV_OWNER(job, gev_subscription, object.end);
     gev_lock();
     gev_unwatch(&subscription->waiter);
-    if (gev_linked(&subscription->message.link)) gev_pay();
+    if (!subscription->mailbox && subscription->epoch == gev_epoch) {
+        if (gev_linked(&subscription->message.link)) gev_pay();
+        subscriptions--;
+    }
     gev_unlink(&subscription->message.link);
-    if (subscription->epoch == gev_epoch) subscriptions--;
+    gev_release_locked(subscription->mailbox);
     gev_release_locked(subscription->waiter.mark);
     gev_unlock();
     gev_object_gone(&subscription->object);
     free(subscription);
 }
 
-gev_subscription *gev_mark_subscribe(gev_mark *mark, uint64_t token) {
+gev_subscription *gev_mark_subscribe(gev_mark *mark, uint64_t token, gev_mailbox *mailbox) {
     gev_subscription *subscription = NULL;
     if (gev_mark_query(mark) < 0 || !(subscription = gev_alloc(sizeof *subscription))) return NULL;
     gev_object_init(&subscription->object, GEV_KIND_SUBSCRIPTION, destroy);
     gev_retain(subscription->waiter.mark = mark);
     subscription->message.token = token;
     subscription->epoch = gev_epoch;
+    gev_retain(subscription->mailbox = mailbox);
     gev_lock();
-    subscriptions++;
-    int status = start();
+    subscriptions += !mailbox;
+    int status = mailbox ? GEV_OK : start();
     if (!status) status = gev_watch(&subscription->waiter, mark, on_complete);
     gev_unlock();
     if (!status) return subscription;
@@ -103,19 +112,17 @@ static bool await_message(void) {
     return true;
 }
 
-int gev_notice_take(gev_notice *notice, int wait) {
+int gev_notice_take(gev_notice *notice) {
     gev_lock();
     if (entering) gev_host_entered();
     entering = false;
-    gev_link *link = !wait || await_message() ? gev_list_pop(&messages) : NULL;
-    if (link) {
-        /* A batch counts as one debt, until the thread comes back to wait. */
-        if (delivering) gev_pay();
-        delivering = true;
-        deliver(GEV_OWNER(link, gev_message, link), notice);
+    bool found = await_message();
+    if (found) {
+        delivering = true; /* The debt stands until the thread comes back. */
+        deliver(GEV_OWNER(gev_list_pop(&messages), gev_message, link), notice);
     }
     gev_unlock();
-    return link ? GEV_OK : GEV_PENDING;
+    return found ? GEV_OK : GEV_PENDING;
 }
 
 void gev_notifier_forked(void) {

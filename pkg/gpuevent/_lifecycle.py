@@ -22,7 +22,7 @@ after_drain: list[Callable[[], None]] = []
 
 
 def _abandon_futures(reason: str) -> None:
-    futures = [entry[0] for entry in list(_notifier.waiting.values()) if entry[1] is None]
+    futures = [entry[0] for entry in list(_notifier.waiting.values())]
     futures += list(tasks.values())
     _notifier.waiting.clear()
     for future in futures:

@@ -1,22 +1,21 @@
-"""The Python side of the notifier thread: it resolves futures, and wakes asyncio loops."""
+"""The Python side of the notifier thread: it resolves futures, and logs unseen failures."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
+import sys
 import threading
-from collections.abc import Generator
 from typing import Any
 
 from gpuevent import _failures
-from gpuevent._native import PENDING, Handle, check, ffi, lib, own, text
+from gpuevent._native import NULL, PENDING, Handle, ffi, lib, own, text
 
-_BATCH = 1024
 _tokens = itertools.count(1)
 _thread = threading.local()
 
 waiting: dict[int, list[Any]] = {}
-"""By token: the future, its asyncio loop or None, and the subscription. To pop is to claim."""
+"""By token: the future and the subscription. To pop is to claim."""
 
 
 def refuse_to_block() -> None:
@@ -28,77 +27,36 @@ def refuse_to_block() -> None:
         )
 
 
-def subscribe(mark: Handle, future: Any, loop: Any = None) -> int:
+def subscribe(mark: Handle, future: Any) -> int:
     token = next(_tokens)
-    entry = [future, loop]
+    entry = [future]
     try:
         waiting[token] = entry
-        entry.append(own(lib.gev_mark_subscribe(mark, token)))
+        entry.append(own(lib.gev_mark_subscribe(mark, token, NULL)))
     except BaseException:
         waiting.pop(token, None)
         raise
     return token
 
 
-def completion(mark: Handle) -> Generator[Any, None, None]:
-    """Suspend an asyncio task until the mark is complete."""
-    if lib.gev_mark_query(mark) == PENDING:
-        import asyncio
-
-        refuse_to_block()
-        check(lib.gev_mark_reachable(mark))
-        loop = asyncio.get_running_loop()
-        woken = loop.create_future()
-        token = subscribe(mark, woken, loop)
-        try:
-            yield from woken
-        finally:
-            waiting.pop(token, None)
-    _failures.check_mark(mark, lib.gev_mark_query(mark))
-
-
-def _wake(futures: list[Any]) -> None:
-    for future in futures:
-        if not future.done():
-            future.set_result(None)
-
-
-def _deliver_batch(notice: Any) -> None:
-    """Deliver `notice` and those behind it, with one wake-up for each loop."""
-    by_loop: dict[Any, list[Any]] = {}
-    for count in itertools.count(1):
-        if notice.kind == lib.GEV_NOTICE_FORGET:
-            _failures.forget(notice.token)
-        elif notice.kind == lib.GEV_NOTICE_UNSEEN:
-            _guarded(_failures.log_unseen, notice.token, text(notice.message))
-        elif entry := waiting.pop(notice.token, None):
-            by_loop.setdefault(entry[1], []).append(entry[0])
-        if count == _BATCH or lib.gev_notice_take(notice, False):
-            break
-    plain = by_loop.pop(None, ())
-    for loop, futures in by_loop.items():
-        with contextlib.suppress(RuntimeError):  # The loop has been closed.
-            loop.call_soon_threadsafe(_wake, futures)
-    for future in plain:  # Last, because their callbacks may be slow.
-        _guarded(future.resolve)
-
-
-def _guarded(function: Any, *arguments: Any) -> None:
-    """Every waiter depends on this thread, so nothing that users' code raises may end it."""
-    try:
-        function(*arguments)
-    except BaseException:
-        import traceback
-
-        with contextlib.suppress(Exception):
-            traceback.print_exc()
+def _deliver(notice: Any) -> None:
+    if notice.kind == lib.GEV_NOTICE_FORGET:
+        _failures.forget(notice.token)
+    elif notice.kind == lib.GEV_NOTICE_UNSEEN:
+        _failures.log_unseen(notice.token, text(notice.message))
+    elif entry := waiting.pop(notice.token, None):
+        entry[0].resolve()
 
 
 def _run() -> None:
     _thread.is_notifier = True
     notice = ffi.new("gev_notice *")
-    while lib.gev_notice_take(notice, True) != PENDING:
-        _guarded(_deliver_batch, notice)
+    while lib.gev_notice_take(notice) != PENDING:
+        try:
+            _deliver(notice)
+        except BaseException:  # Every future depends on this thread, so no callback may end it.
+            with contextlib.suppress(Exception):
+                sys.excepthook(*sys.exc_info())
 
 
 def after_fork() -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import functools
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
-from gpuevent import _notifier, _observer
+from gpuevent import _observer
 from gpuevent._arguments import NEVER, timeout_ns
 from gpuevent._failures import check_mark
 from gpuevent._native import NULL, PENDING, Handle, check, ffi, lib
@@ -53,6 +54,13 @@ def wait(mark: Handle, timeout: float | None, what: object) -> None:
         raise expired(what, timeout)
 
 
+@functools.cache
+def _completion() -> Callable[[Handle], Generator[Any, None, None]]:
+    from gpuevent._asyncio import completion  # asyncio is slow to import.
+
+    return completion
+
+
 class Waitable:
     """An event or a stream."""
 
@@ -77,4 +85,4 @@ class Waitable:
         return MarkFuture(self._mark())
 
     def __await__(self) -> Generator[Any, None, None]:
-        return _notifier.completion(self._mark())
+        return _completion()(self._mark())

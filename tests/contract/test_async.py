@@ -37,7 +37,7 @@ def test_cancelling_one_waiter_leaves_the_others(stream):
         asyncio.run(main())
 
 
-def test_a_slow_callback_holds_no_gate_shut(stream, host):
+def test_a_slow_callback_holds_up_no_gate_and_no_await(stream, host):
     entered, finish = threading.Event(), threading.Event()
     with stream.hold():
         future = stream.record_event().future()
@@ -46,6 +46,7 @@ def test_a_slow_callback_holds_no_gate_shut(stream, host):
         assert entered.wait(LONG)
         with stream.hold():
             host.wait_stream(stream)
-        host.synchronize(LONG / 2)
+        host.sleep(0.01)
+        asyncio.run(asyncio.wait_for(host, LONG / 2))
     finally:
         finish.set()

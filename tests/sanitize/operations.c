@@ -3,6 +3,7 @@
 
 #include "gpuevent_backend.h"
 
+#include <poll.h>
 #include <pthread.h>
 
 #define SLOTS 8 /* Even ones are the cpu's. */
@@ -140,12 +141,20 @@ static void wait_for_either(gev_stream *stream, gev_event *event, uint64_t *seed
 
 static void subscribe(gev_event *event, uint64_t *seed) {
     gev_mark *mark = gev_event_mark(event);
-    gev_subscription *subscription = made(mark) ? gev_mark_subscribe(mark, 1) : NULL;
+    gev_mailbox *mailbox = pick(seed, 2) ? gev_mailbox_new() : NULL;
+    gev_subscription *subscription = made(mark) ? gev_mark_subscribe(mark, 1, mailbox) : NULL;
     made(subscription);
+    if (subscription && mailbox && pick(seed, 2)) {
+        uint64_t token;
+        struct pollfd file = {.fd = gev_mailbox_file(mailbox), .events = POLLIN};
+        REQUIRE(poll(&file, 1, PATIENCE / MILLISECOND) == 1);
+        REQUIRE(gev_mailbox_take(mailbox, &token, 1) == 1 && token == 1);
+    }
     if (mark && pick(seed, 4) == 0)
         finish(mark);
     else
         gev_release(mark);
+    gev_release(mailbox);
     gev_release(subscription);
 }
 
@@ -231,5 +240,5 @@ void run_tasks(void) {
 
 void run_notifier(void) {
     gev_notice notice;
-    while (gev_notice_take(&notice, true) == GEV_OK) REQUIRE(notice.kind);
+    while (gev_notice_take(&notice) == GEV_OK) REQUIRE(notice.kind);
 }

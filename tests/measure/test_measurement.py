@@ -116,6 +116,7 @@ def test_the_stored_format_is_read_and_written_unchanged():
         "\ufeff" + STORED,
         STORED.replace("\n", "\r\n").encode("utf-8-sig"),
         STORED.encode("utf-16"),
+        STORED.replace(": 1,", ": 1.0,").replace(": 3,", ": 3.0,"),
         STORED.replace("{", '{"added_later": 1,'),
     ],
 )

@@ -84,6 +84,7 @@ class Measurement:
             if not valid(data[name]):
                 wrong = reprlib.repr(_culprit(data[name]) if name == "samples_ms" else data[name])
                 raise ValueError(f"the measurement's {name!r} must be {expected}, but has {wrong}")
+        data["batch"] = int(data["batch"])
         return cls(**{name: data[name] for name in _FIELDS})
 
     def _interval(self) -> str:
@@ -123,6 +124,11 @@ def _is_time(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e300
 
 
+def _is_count(value: Any) -> bool:
+    """Other tools may write 3 back as 3.0."""
+    return _is_time(value) and value >= 1 and value % 1 == 0
+
+
 def _is_list_of(valid: Callable[[Any], bool], value: object) -> bool:
     return isinstance(value, list) and all(map(valid, value))
 
@@ -148,7 +154,7 @@ _FIELDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "wall_ms": _TIME,
     "floor_ms": _TIME,
     "method": (lambda value: value in _METHODS, f"one of {', '.join(_METHODS)}"),
-    "batch": (lambda value: type(value) is int and value > 0, "a positive integer"),
+    "batch": (_is_count, "a positive integer"),
     "device": (_is_text, "text"),
     "device_name": (_is_text, "text"),
     "warnings": (lambda value: _is_list_of(_is_text, value), "a list of texts"),
@@ -180,8 +186,8 @@ def _parse(text: str | bytes) -> dict[str, Any]:
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise ValueError(f'this JSON is not a measurement: it has no "format": "{FORMAT}"')
     version = data.get("version")
-    if type(version) is not int or version != VERSION:
-        advice = ": upgrade gpuevent" * (type(version) is int and version > VERSION)
+    if not _is_count(version) or version != VERSION:
+        advice = ": upgrade gpuevent" * _is_count(version)
         raise ValueError(
             f"the measurement has version {reprlib.repr(version)}, and this gpuevent reads "
             f"version {VERSION}{advice}"

@@ -14,8 +14,12 @@ import gpuevent
 COMMANDS = {
     "demo": "run and time a NumPy pipeline on two streams",
     "info": "list the devices, and say why others are missing",
+    "run": "profile a script or a module, unchanged",
     "selftest": "check ordering, waits and timing on a real device",
     "timeit": "time a statement on the device",
+    "summary": "print where a trace's time went",
+    "report": "write a trace as one HTML page",
+    "merge": "join the traces of several ranks into one timeline",
 }
 
 

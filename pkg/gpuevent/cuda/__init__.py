@@ -1,28 +1,33 @@
-"""The CUDA devices."""
+"""NVIDIA GPUs, with the names of `torch.cuda`. Needs only the driver, and opens it on first use."""
 
 from __future__ import annotations
 
-from gpuevent import _event, _stream
 from gpuevent._functions import Functions
-from gpuevent.backend import Backend
-from gpuevent.errors import UnavailableError
+from gpuevent.cuda._driver import backend as _backend
+from gpuevent.cuda._events import Event
+from gpuevent.cuda._streams import ExternalStream, Stream
 
+__all__ = [
+    "Event",
+    "ExternalStream",
+    "Stream",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_count",
+    "get_stream_from_external",
+    "is_available",
+    "is_current_stream_capturing",
+    "set_device",
+    "set_stream",
+    "stream",
+    "synchronize",
+    "unavailable_reason",
+]
 
-class _Backend(Backend):
-    def find_library(self) -> str:
-        raise UnavailableError("this release of gpuevent has no CUDA backend")
-
-
-_backend = _Backend("cuda", device_type=1)
-
-
-class Event(_event.BackendEvent, backend=_backend):
-    """An event on a CUDA device."""
-
-
-class Stream(_stream.Stream, backend=_backend):
-    """A stream on a CUDA device."""
-
+for _class in (Event, ExternalStream, Stream):
+    _class.__module__ = __name__  # Where pickles and tracebacks should look for them.
 
 _functions = Functions[Stream](_backend)
 is_available = _backend.is_available
@@ -36,3 +41,9 @@ synchronize = _functions.synchronize
 current_device = _functions.current_device
 device = _functions.device
 set_device = _functions.set_device
+get_stream_from_external = _functions.get_stream_from_external
+
+
+def is_current_stream_capturing() -> bool:
+    """Whether work queued now goes into a graph."""
+    return current_stream().is_capturing()

@@ -71,9 +71,10 @@ def test_host_code_never_reads_as_zero(device):
 
 
 def test_work_on_another_stream_gives_the_wall_time_and_a_warning(device):
-    other = ge.Stream(device)
-    m = ge.bench(lambda: other.sleep(0.04), device=device, repeat=5, warmup=1)
+    other, calls = ge.Stream(device), []
+    m = ge.bench(lambda: calls.append(other.sleep(0.04)), device=device, repeat=5, warmup=1)
     assert m.method == "host"
+    assert len(calls) < 20  # An empty stream is no reason to batch calls as long as these.
     assert m.min_ms >= 36
     assert "work on another stream" in kinds(m)
 

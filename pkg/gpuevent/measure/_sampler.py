@@ -184,8 +184,9 @@ class Sampler:
             self._run_plainly(self._plain)  # For a better timeout.
 
     def _batch_limit(self) -> int:
-        launch = max(median([run.launch for run in self.runs]) / self.batch, 1e-6)
-        limit = min(self._largest_batch, int(LONGEST_BATCH_MS / launch))
+        # A call that leaves the stream empty may still be long, on the host or on another stream.
+        cost = max(self._host_time() / self.batch, 1e-6)
+        limit = min(self._largest_batch, int(LONGEST_BATCH_MS / cost))
         if self.method == "gated" and (depth := self._runner.stream._state.info.queue_depth):
             limit = min(limit, depth // COMMANDS_PER_CALL)
         return limit
@@ -203,6 +204,9 @@ class Sampler:
         if time < 0.75 * wanted and batch >= 1.5 * self.batch:
             self._change(self.method, batch)
 
+    def _host_time(self) -> float:
+        return median([run.launch + run.rest for run in self.runs])
+
     def _floor(self) -> float:
         return median([run.floor for run in self.runs])
 
@@ -214,9 +218,8 @@ class Sampler:
         while len(floors) < 5:
             floors.append(self._runner.on_stream(_nothing, 1, GATE_PATIENCE).floor)
         floor = median(floors) + CLOCK_STEP_MS
-        host_time = median([run.launch + run.rest for run in self.runs])
         # Reading a long call as next to nothing is the worse mistake, so that takes more proof.
-        needed = 4 if host_time > FLOORS_PER_SAMPLE * floor else 1.25
+        needed = 4 if self._host_time() > FLOORS_PER_SAMPLE * floor else 1.25
         if median([run.time for run in self.runs]) <= needed * floor:
             self._change("host")
 

@@ -23,6 +23,7 @@ DEFAULT_SECONDS = 0.5
 SECONDS_FOR_AN_INTERVAL = 10.0
 """By default, sampling goes on for this long while there are too few samples for an interval."""
 WARM_UP_SECONDS = 0.05
+OVERTIME = 1.5
 TIGHT = 0.01
 ENOUGH_TO_TRUST = 20, 0.1
 """The rounds and seconds before which a tight interval may only be a calm moment."""
@@ -92,6 +93,7 @@ class _Rounds:
         self._samplers, self._options = samplers, options
         self._random = random.Random()  # The user's seeded sequence is not ours to advance.
         self._next_look = ENOUGH_TO_TRUST[0]
+        self._taken = 0  # Rounds, whether or not they were kept.
         if options.max_time is not None:
             self._seconds = options.max_time
         else:
@@ -110,6 +112,7 @@ class _Rounds:
             # In a fixed order, one function would always inherit the same one's caches and clocks.
             for sampler in self._random.sample(samplers, len(samplers)):
                 sampler.sample()
+            self._taken += 1
             elapsed = perf_counter() - start - sum(each.seconds_lost for each in samplers)
             if self._is_enough(self._line_up(), elapsed):
                 for sampler in samplers:
@@ -138,7 +141,9 @@ class _Rounds:
         if options.max_time is None and count < _statistics.FEWEST_SAMPLES:
             return elapsed >= max(self._seconds, SECONDS_FOR_AN_INTERVAL * len(self._samplers))
         if elapsed >= self._seconds:
-            return True
+            # Starting again at the last moment must not leave one sample in place of many.
+            lost_some = count < min(self._taken, _statistics.FEWEST_SAMPLES)
+            return not lost_some or elapsed >= OVERTIME * self._seconds
         if options.repeat or count < self._next_look or elapsed < ENOUGH_TO_TRUST[1]:
             return False
         self._next_look = count + count // 4  # Sorting after every round would take the time.

@@ -17,7 +17,7 @@ FLOORS_PER_SAMPLE = 100
 """A batch makes a sample this many times the floor, which is then an error of 1%."""
 SHORTEST_HOST_SAMPLE_MS = 0.1
 """The first call of a batch finds cold caches, which the floor does not show."""
-LONGEST_BATCH_MS = 25.0
+LONGEST_BATCH_MS = 10.0
 COMMANDS_PER_CALL = 8
 """A guess, to stay below the queue's depth. If it is too low the watchdog says so."""
 GATE_PATIENCE = 0.25

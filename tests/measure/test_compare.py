@@ -94,6 +94,12 @@ def test_the_table_gives_a_verdict_against_the_first():
     ]
 
 
+def test_a_huge_difference_keeps_its_digits():
+    assert "0.000125 (0.000125 to 0.000125)  8000x faster" in str(
+        comparison(a=[8] * 6, b=[1e-3] * 6)
+    )
+
+
 def test_names_stay_text():
     result = ge.Comparison({"<b>\x1b[2J": measurement([1] * 6), 64: measurement([1] * 6)})
     assert "\x1b" not in str(result) and "64" in str(result)

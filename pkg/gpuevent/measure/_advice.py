@@ -116,7 +116,7 @@ def _about_the_samples(m: Measurement) -> Iterator[str]:
             f"ci_ms is only the range of {len(samples)}. Raise repeat or max_time."
         )
         return
-    drift = _statistics.drift(samples)
+    drift, uncertainty = _statistics.drift(samples), _statistics.uncertainty(samples)
     low, high = m.quantile(0.25), m.quantile(0.75)
     if abs(drift) > DRIFT:
         yield (
@@ -124,8 +124,9 @@ def _about_the_samples(m: Measurement) -> Iterator[str]:
             f"{'more' if drift > 0 else 'less'} time than the first. Raise warmup, reset in "
             "setup whatever the calls build up, and check the device's clocks and temperature."
         )
-    elif _statistics.uncertainty(samples) > UNCERTAINTY or high - low > SPREAD * m.median_ms:
+    elif uncertainty > UNCERTAINTY or high - low > SPREAD * m.median_ms:
         yield (
-            f"noisy: half of the samples lie outside {duration(low)} to {duration(high)}. Stop "
-            "other work on the machine, or raise max_time; use compare to tell two versions apart."
+            f"noisy: the median is uncertain by {uncertainty:.1%}, and half of the samples lie "
+            f"outside {duration(low)} to {duration(high)}. Stop other work on the machine, or "
+            "raise max_time; use compare to tell two versions apart."
         )

@@ -31,7 +31,13 @@ class Ratio:
         return self.value
 
     def __repr__(self) -> str:
-        return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
+        return f"{_short(self.value)} ({_short(self.low)} to {_short(self.high)})"
+
+
+def _short(ratio: float, decimals: int = 3) -> str:
+    if ratio < 0.1:
+        return f"{ratio:.3g}"
+    return f"{ratio:.{decimals if ratio < 100 else 0}f}"
 
 
 def _floor_share(measurement: Measurement) -> float:
@@ -84,12 +90,12 @@ class Comparison(Mapping[K, Measurement]):
             return "", "baseline"
         ratio = self.ratio(name, baseline)
         if math.isinf(ratio.high):
-            return f"{ratio.value:.3f}", "too few rounds to tell"
+            return _short(ratio.value), "too few rounds to tell"
         if not ratio.significant:
             return repr(ratio), "no real difference"
         if ratio.value > 1:
-            return repr(ratio), f"{ratio.value:.2f}x slower"
-        return repr(ratio), f"{_statistics.ratio(1, ratio.value):.2f}x faster"
+            return repr(ratio), f"{_short(ratio.value, 2)}x slower"
+        return repr(ratio), f"{_short(_statistics.ratio(1, ratio.value), 2)}x faster"
 
     def _rows(self) -> list[tuple[str, ...]]:
         baseline = next(iter(self))

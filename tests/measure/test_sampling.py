@@ -121,6 +121,12 @@ def test_host_code_that_only_records_events_is_host_code():
     assert m.method == "host" and m.min_ms >= 3
 
 
+def test_host_code_that_outlasts_the_gate_is_not_taken_for_a_wait():
+    calls = []
+    m = ge.bench(lambda: calls.append(time.sleep(0.3)), warmup=0, repeat=1)
+    assert (m.method, len(calls)) == ("host", 2) and m.min_ms >= 300
+
+
 def test_python_work_on_a_cpu_stream_is_timed_there():
     m = ge.bench(lambda: ge.current_stream().submit(time.sleep, 0.003), repeat=5)
     assert m.method == "gated" and m.min_ms >= 3

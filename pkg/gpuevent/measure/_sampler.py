@@ -155,15 +155,15 @@ class Sampler:
             return False
         self.runs.append(run)
         self._look_at_result(thoroughly=len(self.runs) == 1)
+        if self.method == "gated" and self._runner.queued_nothing:
+            self._change("host")
         if self.runs and run.gate_expired:
             self.runs.pop()
             self.seconds_lost += timeout
             self._give_way(timeout)
             return False
         self._expired_in_a_row = 0
-        if self.method == "gated" and self._runner.queued_nothing:
-            self._change("host")
-        elif len(self.runs) in REVIEWED_AFTER:
+        if len(self.runs) in REVIEWED_AFTER:
             self._review_batch()
             self.review_method()
         return bool(self.runs)

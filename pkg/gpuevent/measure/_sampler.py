@@ -17,7 +17,7 @@ FLOORS_PER_SAMPLE = 100
 """A batch makes a sample this many times the floor, which is then an error of 1%."""
 SHORTEST_HOST_SAMPLE_MS = 0.1
 """The first call of a batch finds cold caches, which the floor does not show."""
-LONGEST_BATCH_MS = 25.0
+LONGEST_BATCH_MS = 10.0
 COMMANDS_PER_CALL = 8
 """A guess, to stay below the queue's depth. If it is too low the watchdog says so."""
 GATE_PATIENCE = 0.25
@@ -155,15 +155,15 @@ class Sampler:
             return False
         self.runs.append(run)
         self._look_at_result(thoroughly=len(self.runs) == 1)
+        if self.method == "gated" and self._runner.queued_nothing:
+            self._change("host")
         if self.runs and run.gate_expired:
             self.runs.pop()
             self.seconds_lost += timeout
             self._give_way(timeout)
             return False
         self._expired_in_a_row = 0
-        if self.method == "gated" and self._runner.queued_nothing:
-            self._change("host")
-        elif len(self.runs) in REVIEWED_AFTER:
+        if len(self.runs) in REVIEWED_AFTER:
             self._review_batch()
             self.review_method()
         return bool(self.runs)
@@ -184,8 +184,9 @@ class Sampler:
             self._run_plainly(self._plain)  # For a better timeout.
 
     def _batch_limit(self) -> int:
-        launch = max(median([run.launch for run in self.runs]) / self.batch, 1e-6)
-        limit = min(self._largest_batch, int(LONGEST_BATCH_MS / launch))
+        # A call that leaves the stream empty may still be long, on the host or on another stream.
+        cost = max(self._host_time() / self.batch, 1e-6)
+        limit = min(self._largest_batch, int(LONGEST_BATCH_MS / cost))
         if self.method == "gated" and (depth := self._runner.stream._state.info.queue_depth):
             limit = min(limit, depth // COMMANDS_PER_CALL)
         return limit
@@ -203,6 +204,9 @@ class Sampler:
         if time < 0.75 * wanted and batch >= 1.5 * self.batch:
             self._change(self.method, batch)
 
+    def _host_time(self) -> float:
+        return median([run.launch + run.rest for run in self.runs])
+
     def _floor(self) -> float:
         return median([run.floor for run in self.runs])
 
@@ -214,9 +218,8 @@ class Sampler:
         while len(floors) < 5:
             floors.append(self._runner.on_stream(_nothing, 1, GATE_PATIENCE).floor)
         floor = median(floors) + CLOCK_STEP_MS
-        host_time = median([run.launch + run.rest for run in self.runs])
         # Reading a long call as next to nothing is the worse mistake, so that takes more proof.
-        needed = 4 if host_time > FLOORS_PER_SAMPLE * floor else 1.25
+        needed = 4 if self._host_time() > FLOORS_PER_SAMPLE * floor else 1.25
         if median([run.time for run in self.runs]) <= needed * floor:
             self._change("host")
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../../native/core/gpuevent_host.h"
 #include "../../native/cpu/gpuevent_cpu.h"
 #include "../../native/metal/gpuevent_metal.h"
 #include "../doubles/metal/src/objects.h"

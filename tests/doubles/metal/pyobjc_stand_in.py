@@ -3,7 +3,7 @@
 import ctypes
 
 from . import double
-from .objc import Range, pool, send
+from .objc import Range, pool, runtime, send
 
 MTLResourceStorageModePrivate = 32
 RETURN_OBJECTS = ("new", "commandBuffer", "blitCommandEncoder")
@@ -14,7 +14,9 @@ class objc_object:
         self._address = address
 
     def __getattr__(self, name):
-        if name.startswith("_"):
+        selector = runtime().sel_registerName(name.replace("_", ":").encode())
+        kind = ctypes.c_void_p.from_address(self._address)
+        if not runtime().class_respondsToSelector(kind, ctypes.c_void_p(selector)) & 0xFF:
             raise AttributeError(name)
 
         def message(*arguments):

@@ -173,3 +173,20 @@ def test_a_library_that_is_not_found_is_never_silent(with_torch):
         assert "is not loaded" in first and "not on this stream" in second
     """,
     )
+
+
+@pytest.mark.parametrize("library", ["libtorch.so", "libtorch_lacking.so"])
+def test_bench_and_timer_see_its_work_by_either_route(with_torch, library):
+    run(
+        with_torch(library),
+        """
+        import torch
+        warnings.filterwarnings("ignore", "the queue of PyTorch")
+        measured = ge.bench(lambda: torch.launch(0.002), warmup=1, repeat=100)
+        assert measured.min_ms > 1.99, measured
+        timer = ge.Timer()
+        with timer("step"):
+            torch.launch(0.002)
+        assert timer.summary(wait=True)["step"].total_ms > 1.99
+    """,
+    )

@@ -1,0 +1,209 @@
+"""Starting and stopping, and the forms that a span takes."""
+
+import asyncio
+import inspect
+import threading
+import time
+
+import pytest
+
+import gpuevent as ge
+from gpuevent.profiler import is_active, mark, profile, span, start, stop
+from tests.profiler.reading import Trace
+from tests.support import LONG, boom, output_of
+
+
+@pytest.mark.parametrize("mode", ["interval", "event", "interval,event", " Event , INTERVAL "])
+def test_a_profile_is_active_from_start_to_stop(mode):
+    stop()
+    assert not is_active()
+    start(mode)
+    assert is_active()
+    stop()
+    assert not is_active()
+
+
+@pytest.mark.parametrize("mode", ["", "intervals", "interval,", "interval event"])
+def test_a_bad_mode_is_refused_by_name(mode, path):
+    path.write_text("precious")
+    with pytest.raises(RuntimeError, match="invalid profiler mode .* use 'interval'"):
+        start(mode, trace=path)
+    assert not is_active() and path.read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"mode": None}, {"wait_until_completed": "no"}, {"torch_ops": "yes"}, {"trace": 1}],
+    ids=str,
+)
+def test_an_argument_of_the_wrong_type_is_named(options):
+    with pytest.raises(TypeError, match=next(iter(options))):
+        start(**options)
+    assert not is_active()
+
+
+def test_a_refused_start_leaves_the_running_profile_running(path):
+    with profile(trace=path):
+        with pytest.raises(RuntimeError, match="already running"):
+            start(trace=path)
+        with pytest.raises(RuntimeError, match="already running"), profile():
+            pass
+        with pytest.raises(RuntimeError, match="invalid"):
+            start("nonsense")
+        mark("still")
+    assert Trace(path).names() == ["still"]
+
+
+def test_a_block_does_not_stop_a_profile_that_is_not_its_own():
+    with profile():
+        stop()
+        start()
+    assert is_active()
+
+
+def test_a_name_must_be_text_even_while_profiling_is_off():
+    with pytest.raises(TypeError, match=r'@span\("name"\)'):
+        span(boom)
+    with pytest.raises(TypeError, match="not int"):
+        mark(3)
+
+
+def test_a_stream_must_be_a_stream():
+    with profile(), pytest.raises(TypeError, match="expected a stream"), span("a", stream="cuda"):
+        pass
+
+
+def test_with_profiling_off_a_span_opens_no_device_and_starts_no_thread():
+    code = """
+        import os, sys, threading, gpuevent as ge
+        with ge.profiler.span("a"): ge.profiler.mark("b")
+        print(threading.active_count(), {"torch", "numpy"} & set(sys.modules))
+    """
+    assert output_of(code, env={"GPUEVENT_DEVICE": "missing"}) == "1 set()"
+
+
+def test_spans_may_cross_the_start_and_the_stop(path, tmp_path):
+    early, late = span("early"), span("late")
+    with early:
+        start(trace=path)
+    with late:
+        time.sleep(0.01)
+        stop()
+        start(trace=tmp_path / "second.json")
+    stop()
+    (cut,) = Trace(path).host()
+    assert cut.name == "late" and cut.ms >= 10
+    assert Trace(tmp_path / "second.json").names() == []
+
+
+def test_a_decorator_made_before_the_profile_covers_each_kind_of_function(path):
+    @span("function", n=1)
+    def function(x):
+        """Kept."""
+        time.sleep(0.01)
+        return x
+
+    @span("coroutine")
+    async def coroutine(x):
+        await asyncio.sleep(0.011)
+        return x
+
+    @span("generator")
+    def generator(x):
+        time.sleep(0.01)
+        yield x
+
+    @span("async generator")
+    async def async_generator(x):
+        await asyncio.sleep(0.011)
+        try:
+            x = yield x
+            yield x
+        except KeyError:
+            yield "caught"
+
+    async def use():
+        items = async_generator(4)
+        got = [await items.asend(None), await items.asend(5), await items.athrow(KeyError())]
+        await items.aclose()
+        return [await coroutine(2), *got]
+
+    assert function(0) == 0 and function.__doc__ == "Kept."
+    assert inspect.iscoroutinefunction(coroutine) and inspect.isasyncgenfunction(async_generator)
+    with profile(trace=path):
+        assert [function(1), *generator(3), *asyncio.run(use())] == [1, 3, 2, 4, 5, "caught"]
+    trace = Trace(path)
+    assert trace.names() == ["function", "generator", "async generator", "coroutine"]
+    assert min(each.ms for each in trace.host()) >= 10
+    assert trace.host("function")[0].args == {"n": 1}
+
+
+def test_an_exception_passes_through_a_span_and_ends_it(path):
+    with profile(trace=path):
+        with pytest.raises(ZeroDivisionError), span("failing"):
+            boom()
+        mark("after")
+    failing, after = Trace(path).host()
+    assert failing.end < after.begin
+
+
+def test_one_span_object_nests_in_itself(path):
+    shared = span("shared")
+    with profile(trace=path), shared:
+        with shared:
+            pass
+        mark("between")
+    outer, inner, between = Trace(path).host()
+    assert inner.end < between.begin < outer.end
+
+
+def test_one_span_object_serves_two_threads_at_once(path):
+    shared, entered, leave = span("shared"), threading.Event(), threading.Event()
+
+    def other():
+        with shared:
+            entered.set()
+            leave.wait(LONG)
+
+    thread = threading.Thread(target=other, name="other")
+    with profile(trace=path):
+        with shared:
+            thread.start()
+            entered.wait(LONG)
+        leave.set()
+        thread.join()
+    first, second = Trace(path).host()
+    assert (first.track, second.track) == ("MainThread", "other")
+    assert first.end < second.end
+
+
+def test_a_span_does_not_wait_for_its_stream(device, path):
+    stream = ge.Stream(device)
+    with profile(trace=path), stream.hold(LONG):
+        with span("queued", stream=stream):
+            stream.sleep(0.001)
+        assert not stream.query()
+
+
+def test_wait_until_completed_ends_each_span_after_its_work(device, path):
+    stream = ge.Stream(device)
+    with profile("interval", True, trace=path), stream:
+        with span("work"):
+            stream.sleep(0.05)
+            done = stream.record_event()
+        assert done.query()
+    assert Trace(path).host("work")[0].ms >= 49
+
+
+def test_wait_until_completed_leaves_a_failure_for_the_program_to_see():
+    stream = ge.Stream("cpu")
+    with profile(wait_until_completed=True), span("failing", stream=stream):
+        future = stream.submit(boom)
+    assert future.done()
+    with pytest.raises(ge.DeviceError, match="boom"):
+        stream.synchronize()
+
+
+def test_wait_until_completed_inside_a_task_does_not_wait_for_that_task():
+    with profile(wait_until_completed=True):
+        assert ge.Stream("cpu").submit(span("inside")(int)).result(LONG) == 0

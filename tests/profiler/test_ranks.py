@@ -1,0 +1,92 @@
+"""Many processes: a file for each rank, and clocks compared under real torchrun."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpuevent.profiler import profile
+from tests.profiler.reading import MS, Trace
+from tests.support import LONG, run_cli
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs time namespaces")
+
+
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [
+        ("trace.json", "trace.rank3.json"),
+        ("a.b.json.gz", "a.b.rank3.json.gz"),
+        ("trace", "trace.rank3"),
+        ("node-{rank}.json", "node-3.json"),
+        ("rank3.json", "rank3.json"),
+        ("rank30.json", "rank30.rank3.json"),
+        ("rank3.rank0.json", "rank3.rank0.rank3.json"),
+    ],
+)
+def test_a_rank_writes_its_own_file(tmp_path, monkeypatch, given, written):
+    monkeypatch.setenv("RANK", "3")
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    with profile(trace=tmp_path / given):
+        pass
+    assert os.listdir(tmp_path) == [written]
+    facts = Trace(tmp_path / written).facts
+    assert (facts["rank"], facts["world_size"]) == (3, 4) and "job" not in facts
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    pytest.importorskip("torch")
+    probe = "unshare --map-root-user --time --fork true"
+    if subprocess.run(probe, shell=True, capture_output=True).returncode:
+        pytest.skip("this system does not allow a time namespace")
+    folder = tmp_path_factory.mktemp("job")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    result = subprocess.run(
+        [*torchrun, Path(__file__).with_name("ranks_job.py"), folder],
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=4 * LONG,
+    )
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+@linux_only
+@pytest.mark.parametrize("name", ["early.rank{}.json", "short.rank{}.json.gz"])
+def test_each_rank_is_placed_on_rank_0s_clock_within_the_error_that_it_states(job, name):
+    traces = [Trace(job / name.format(rank)) for rank in (0, 1)]
+    assert traces[0].facts["job"] == traces[1].facts["job"]
+    assert abs(traces[0].facts["wall_ns"] - traces[1].facts["wall_ns"]) > 900e9
+    for trace in traces:
+        before, after = map(int, trace.host("true time")[0].args["between"])
+        placed = trace.facts["job_ns"] + trace.host("now")[0].begin
+        error = trace.facts["job_error_ns"]
+        assert before - error - 1 <= placed <= after + error + 1 and error < 20 * MS
+
+
+@linux_only
+def test_a_rank_that_profiles_alone_hangs_nothing_and_claims_no_offset(job):
+    assert "job_ns" not in Trace(job / "alone.rank1.json").facts
+
+
+@linux_only
+def test_merged_ranks_leave_each_collective_together_and_the_straggler_is_named(job, path):
+    ranks = [job / f"early.rank{rank}.json" for rank in (0, 1)]
+    assert run_cli("merge", *ranks, "-o", path).returncode == 0
+    spans = {}
+    for each in json.loads(path.read_text())["traceEvents"]:
+        if each["name"] == "all_reduce":
+            spans.setdefault(each["pid"], []).append((each["ts"], each["ts"] + each["dur"]))
+    error = Trace(ranks[1]).facts["job_error_ns"] / 1000
+    pairs = list(zip(*map(sorted, spans.values()), strict=True))
+    assert len(pairs) == 5
+    for first, second in pairs:  # Neither can leave before the other has come.
+        assert max(first[0], second[0]) < min(first[1], second[1]) + error
+    summary = json.loads(run_cli("summary", "--json", path).stdout)
+    assert "rank 1" in summary["straggler"]["name"]

@@ -7,7 +7,7 @@ import io
 import json
 from pathlib import Path
 
-FIXTURE = Path(__file__).with_name("version-1.json")
+FIXTURES = [Path(__file__).with_name(f"version-1.rank{rank}.json") for rank in (0, 1)]
 NASTY = "a \"b\" \\ </script><img src=x onerror='window.hit=1'> <!-- \x1b[2J\x07\n $data \u202e é😀"
 
 

@@ -1,0 +1,62 @@
+"""Perfetto's own reader takes what the profiler and `merge` write."""
+
+import json
+from collections import Counter
+
+import gpuevent as ge
+from tests.traces import workload
+from tests.traces.perfetto_ui import PROBLEMS, perfetto
+from tests.traces.tools import FIXTURES, command, save, span
+
+SLICES = "select name, dur from slice"
+ARROWS = """select a.name as source, b.name as target from flow
+    join slice a on a.id = slice_out join slice b on b.id = slice_in"""
+
+
+def spans_in(path):
+    """Each name and duration in nanoseconds, found without our reader."""
+    events = json.loads(path.read_bytes())["traceEvents"]
+    ends = {event["id"]: event["ts"] for event in events if event["ph"] == "e"}
+    return Counter(
+        (e["name"], round(1000 * (ends[e["id"]] - e["ts"] if e["ph"] == "b" else e.get("dur", 0))))
+        for e in events
+        if e["ph"] in "Xbi"
+    )
+
+
+def counted(rows):
+    return Counter(map(tuple, rows))
+
+
+def test_a_recorded_trace_loads_with_every_span_and_arrow(browser, tmp_path, device):
+    path = tmp_path / "trace.json"
+    with ge.device(device), ge.profiler.profile(trace=path):
+        workload.run(device, steps=20)
+    with perfetto(browser, path) as query:
+        assert query(PROBLEMS) == []
+        slices, arrows = query(SLICES), counted(query(ARROWS))
+    assert counted(slices) == spans_in(path)
+    names = Counter(name for name, _ in slices)
+    assert names["load"] == names["forward"] == names[workload.ODD_NAME_AS_WRITTEN] == 40
+    assert names["first thread"] == names["second thread"] == 2
+    assert arrows["load", "load"] == 20
+    assert arrows["record", "resume"] >= 20
+
+
+def test_merged_ranks_load_though_one_was_cut(browser, tmp_path):
+    cut, merged = tmp_path / "cut.json", tmp_path / "all.json"
+    cut.write_bytes(FIXTURES[1].read_bytes()[:-300])
+    command("merge", FIXTURES[0], cut, "-o", merged)
+    with perfetto(browser, merged) as query:
+        assert query(PROBLEMS) == []
+        assert counted(query(SLICES)) == spans_in(merged)
+        assert counted(query(ARROWS))["load", "load"] == 6
+        processes = query("select name from process where name is not null order by name")
+    assert [name.split(":")[0] for (name,) in processes] == ["rank 0", "rank 1"]
+
+
+def test_the_check_notices_a_span_that_perfetto_drops(browser, tmp_path):
+    path = save(tmp_path / "trace.json", [span("a", 0, 10), span("b", 5, 10)])
+    with perfetto(browser, path) as query:
+        assert query(PROBLEMS) != []
+        assert counted(query(SLICES)) != spans_in(path)

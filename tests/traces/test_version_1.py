@@ -4,7 +4,6 @@ Never record them again: a new format version gets new files beside them.
 """
 
 import hashlib
-import json
 import subprocess
 import sys
 

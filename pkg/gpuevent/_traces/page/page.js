@@ -45,6 +45,7 @@ function addTable({ title, columns, rows }) {
       const line = add(body, "tr");
       for (const column of order) addCell(line, column, row[column]);
     }
+    section.hidden = !shown.length;
     table.tFoot.hidden = shown.length <= limit;
     more.textContent = `Show more (${integers.format(shown.length - limit)} left)`;
   }

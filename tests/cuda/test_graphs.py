@@ -36,6 +36,16 @@ def test_a_capture_survives_our_threads_and_other_threads_queries(stream):
     future.result(LONG)
 
 
+def test_a_span_in_a_capture_leaves_it_whole(stream, tmp_path):
+    other = ge.cuda.Stream()
+    with ge.profiler.profile(trace=tmp_path / "trace.json"), other.hold(LONG):
+        with ge.profiler.span("pending", stream=other):
+            other.sleep(0)
+        with Graph(stream), ge.profiler.span("captured", stream=stream):
+            stream.sleep(0)
+    assert '"captured"' in (tmp_path / "trace.json").read_text()
+
+
 def test_what_cannot_work_in_a_capture_is_refused_and_leaves_it_whole(stream):
     other, cpu = ge.cuda.Stream(), ge.Stream("cpu")
     with other.hold(LONG), cpu.hold(LONG), Graph(stream):

@@ -2,13 +2,12 @@
 
 import multiprocessing
 import pickle
-import sys
 
 import pytest
 
 import gpuevent as ge
 from tests.cuda.support import error_of, in_new_process, stays_pending
-from tests.support import LONG, ROOT, live_objects
+from tests.support import LONG, live_objects
 
 pytestmark = pytest.mark.usefixtures("driver")
 
@@ -26,10 +25,8 @@ def other_side(event, pipe):
     stream.synchronize(LONG)
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
-def test_either_side_records_and_the_other_waits(stream, method):
-    assert str(ROOT) in sys.path  # The child imports this module through it.
-    context = multiprocessing.get_context(method)
+def take_turns(method):
+    stream, context = ge.cuda.Stream(), multiprocessing.get_context(method)
     event, (pipe, far_end) = ge.cuda.Event(interprocess=True), context.Pipe()
     child = context.Process(target=other_side, args=(event, far_end), daemon=True)
     child.start()
@@ -46,7 +43,12 @@ def test_either_side_records_and_the_other_waits(stream, method):
     pipe.send("release")
     future.result(LONG)
     child.join(LONG)
-    assert child.exitcode == 0
+    return child.exitcode
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_either_side_records_and_the_other_waits(method):
+    assert in_new_process(take_turns, method) == 0  # A fork server lasts as long as its parent.
 
 
 def test_our_own_handle_gives_the_same_event(stream):

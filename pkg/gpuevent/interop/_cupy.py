@@ -22,6 +22,8 @@ class Cupy:
     def __init__(self, backend: Backend, beside: Framework) -> None:
         self._backend, self._beside = backend, beside
         self._cuda: Any = None
+        # By device, the stream of CuPy's that was current last, and ours for it. Wrapping is slow.
+        self._latest: dict[int, tuple[object, Stream]] = {}
 
     def active(self) -> bool:
         if self._cuda is None:
@@ -55,8 +57,14 @@ class Cupy:
             return self._beside.current_stream(index)
         if ours is not None:
             return ours
+        latest = self._latest.get(index)
+        if latest is not None and latest[0] is theirs:
+            return latest[1]
         state = _stream_state.by_address(self._backend, index, theirs.ptr, theirs)
-        return Stream.__new__(Stream)._attach(state)
+        ours = Stream.__new__(Stream)._attach(state)
+        if isinstance(theirs, self._cuda.Stream):  # An ExternalStream may be destroyed at any time.
+            self._latest[index] = theirs, ours
+        return ours
 
     def _to_cupy(self, stream: Stream) -> Any:
         if self._is_stream(stream._state.owner):

@@ -17,6 +17,7 @@ def test_we_follow_cupys_stream(cupy):
     event = ge.cuda.Event()
     with cupy.cuda.Stream(non_blocking=True) as theirs:
         assert ge.cuda.current_stream().cuda_stream == theirs.ptr
+        assert ge.cuda.current_stream().stream_id == ge.cuda.current_stream().stream_id
         with ge.cuda.current_stream().hold(LONG):
             event.record()
             assert stays_pending(event)

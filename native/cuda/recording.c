@@ -78,6 +78,8 @@ int gev_cuda_record(void *native, gev_mark *mark, uint32_t flags, void **out) {
     return gev_cuda_leave(&scope, status ? status : state);
 }
 
+/* Pinning replaces this event, and the old one may then be recorded again. So whoever has used it
+ * must check that it is still the same, and otherwise ask the replacement. */
 static cu_event own_or_origin(const cuda_recording *recording) {
     cu_event event = recording->event;
     return event ? event : recording->origin->event;
@@ -95,7 +97,8 @@ int gev_cuda_query(void *native) {
     if (recording->drain) return gev_cuda_drain_query(recording->drain);
     cuda_scope scope;
     int status = gev_cuda_enter_relaxed(&scope, recording->device->context);
-    if (!status) status = GEV_CU(EventQuery, own_or_origin(recording));
+    for (cu_event asked = NULL; status >= 0 && asked != own_or_origin(recording);)
+        status = GEV_CU(EventQuery, asked = own_or_origin(recording));
     return gev_cuda_leave(&scope, status);
 }
 
@@ -146,7 +149,8 @@ int gev_cuda_wait(void *native, void *awaited) {
         status = GEV_CU(StreamWaitEvent, stream->handle, origin_or_own(recording), 0);
     else if (status == GEV_CAPTURED)
         status = wait_in_capture(stream, recording);
-    else if (!status)
-        status = GEV_CU(StreamWaitEvent, stream->handle, own_or_origin(recording), 0);
+    else
+        for (cu_event asked = NULL; !status && asked != own_or_origin(recording);)
+            status = GEV_CU(StreamWaitEvent, stream->handle, asked = own_or_origin(recording), 0);
     return gev_cuda_leave(&scope, status);
 }

@@ -4,12 +4,13 @@ import asyncio
 import ctypes
 import itertools
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import gpuevent as ge
 from tests.cuda.support import error_of, in_new_process, standin_only, stays_pending
-from tests.doubles.cuda import client
+from tests.doubles.cuda import client, standin
 from tests.doubles.cuda.standin import numbers
 from tests.support import LONG, eventually, live_objects, timed
 
@@ -99,6 +100,20 @@ def test_recording_again_moves_no_wait_though_cuda_event_stays(stream, seen):
         assert not future.done()
     future.result(LONG)
     cpu.synchronize(LONG)
+
+
+@standin_only
+def test_a_query_under_way_is_not_answered_by_a_later_recording(stream):
+    with stream.hold(LONG):
+        event = stream.record_event()
+        with standin.switched("stall_queries", 1), ThreadPoolExecutor(1) as pool:
+            answer = pool.submit(event.query)
+            assert eventually(lambda: numbers.stalled)
+            assert event.cuda_event
+            event.record(ge.cuda.Stream())
+            client.call("cuEventSynchronize", event)
+            numbers.stall_queries = 0
+            assert answer.result() is False
 
 
 @standin_only

@@ -36,6 +36,20 @@ def test_a_capture_survives_our_threads_and_other_threads_queries(stream):
     future.result(LONG)
 
 
+def test_a_timer_skips_a_capture_and_leaves_it_whole(stream):
+    other, timer = ge.cuda.Stream(), ge.Timer("cuda")
+    with other.hold(LONG):
+        with other, timer("pending"):
+            other.sleep(0)
+        with stream, Graph(stream):
+            with timer("captured"):
+                stream.sleep(0)
+            timer.summary()
+    summary = timer.summary(wait=True)
+    assert summary["pending"].count == summary["captured"].captured == 1
+    assert summary["captured"].count == 0
+
+
 def test_a_span_in_a_capture_leaves_it_whole(stream, tmp_path):
     other = ge.cuda.Stream()
     with ge.profiler.profile(trace=tmp_path / "trace.json"), other.hold(LONG):

@@ -40,6 +40,8 @@ static const struct {
     NUMBER(fail_in),
     NUMBER(init_result),
     NUMBER(jit),
+    NUMBER(stall_queries),
+    NUMBER(stalled),
 };
 enum { NAMED = sizeof named / sizeof *named };
 

@@ -166,8 +166,19 @@ static CUresult check_readable(CUevent event) {
     return capture_check_unsafe_call();
 }
 
+/* As if the calling thread were descheduled on its way into the driver. Only one is held. */
+static void stall(void) {
+    if (!numbers.stall_queries || numbers.stalled) return;
+    for (numbers.stalled = 1; numbers.stall_queries; pthread_mutex_lock(&lock)) {
+        pthread_mutex_unlock(&lock);
+        nap(1000000);
+    }
+    numbers.stalled = 0;
+}
+
 CUresult cuEventQuery(CUevent event) {
     ENTER();
+    stall();
     TRY(check_readable(event));
     Point *point = event_state(event);
     bool done = point_done(point);

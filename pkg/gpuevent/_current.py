@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from gpuevent import _registry
 from gpuevent._device import DeviceLike, parse, split
@@ -17,14 +17,9 @@ if TYPE_CHECKING:
     from gpuevent._stream import Stream
 
 Undo = Callable[[], None]
-
-
-class _Block(NamedTuple):
-    """A `with` block that has been entered."""
-
-    owner: object
-    before: Current
-    undo: Sequence[Undo]
+# A `with` block that has been entered: its owner, what was current before, and what undoes it in
+# the frameworks. A plain tuple is much quicker to make than a named one.
+_Block = tuple[object, "Current", tuple[Undo, ...]]
 
 
 class Current:
@@ -44,7 +39,7 @@ class Current:
 
 _NOTHING_SET = Current(None, {}, {}, None)
 _current = ContextVar("gpuevent.current", default=_NOTHING_SET)
-_get = _current.get
+_get, _set = _current.get, _current.set
 
 
 @functools.cache
@@ -120,60 +115,50 @@ def locate(device: DeviceLike, only: Backend | None = None) -> tuple[Backend, in
     return backend, current_index(backend) if index is None else index
 
 
-def _tell_frameworks(
-    backend: Backend, index: int, stream: Stream | None, block: bool
-) -> list[Undo]:
-    undo: list[Undo] = []
+def select(backend: Backend, index: int, stream: Stream | None, owner: object = None) -> None:
+    """Make a device current, and a stream if given: for good, or until `leave(owner)`."""
+    before = _get()
+    undo: tuple[Undo, ...] = ()  # The latest first.
     try:
         for framework in backend.frameworks:
             if not framework.active():
                 continue
             if stream is None:
-                undo.append(framework.set_device(index))
+                step = framework.set_device(index)
             else:
-                undo.append(framework.set_stream(stream, block))
+                step = framework.set_stream(stream, owner is not None)
+            undo = (step, *undo)
     except BaseException:
-        _run(undo)
+        for step in undo:
+            step()
         raise
-    return undo
-
-
-def _run(undo: Sequence[Undo]) -> None:
-    for step in reversed(undo):
-        step()
-
-
-def select(backend: Backend, index: int, stream: Stream | None, owner: object = None) -> None:
-    """Make a device current, and a stream if given: for good, or until `leave(owner)`."""
-    before = _get()
-    undo = _tell_frameworks(backend, index, stream, owner is not None) if backend.frameworks else ()
     streams = before.streams if stream is None else {**before.streams, stream._state.key: stream}
-    block = before.block if owner is None else _Block(owner, before, undo)
-    _current.set(Current(backend, {**before.indices, backend: index}, streams, block))
+    block = before.block if owner is None else (owner, before, undo)
+    _set(Current(backend, {**before.indices, backend: index}, streams, block))
 
 
 def leave(owner: object, raising: bool, *, keep_streams: bool = False) -> None:
     now = _get()
     block = now.block
-    undo: list[Undo] = []
+    skipped: tuple[Undo, ...] = ()
     # Ctrl-C may have kept an inner block from being left, and an error here would replace it.
-    while raising and block and block.owner is not owner:
-        undo[:0] = block.undo
-        block = block.before.block
-    if block is None or block.owner is not owner:
+    while raising and block and block[0] is not owner:
+        skipped += block[2]
+        block = block[1].block
+    if block is None or block[0] is not owner:
         raise RuntimeError(
             f"the `with` block of {owner!r} is being left out of order: blocks must be left "
             "innermost first, by the thread or task that entered them"
         )
-    before = block.before
-    if keep_streams:
+    _, before, undo = block
+    if keep_streams and now.streams is not before.streams:
         before = Current(before.backend, before.indices, now.streams, before.block)
-    _current.set(before)
-    if block.undo or undo:
-        _run([*block.undo, *undo])
+    _set(before)
+    for step in skipped + undo:
+        step()
 
 
 def start_with(stream: Stream) -> None:
     """`select` for a context in which nothing has been set."""
     state = stream._state
-    _current.set(Current(state.backend, {state.backend: state.index}, {state.key: stream}, None))
+    _set(Current(state.backend, {state.backend: state.index}, {state.key: stream}, None))

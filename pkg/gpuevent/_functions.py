@@ -25,7 +25,7 @@ class _DeviceBlock:
         self._backend, self._index = backend, index
 
     def __enter__(self) -> None:
-        _current.select(self._backend, self._index, None, owner=self)
+        _current.select(self._backend, self._index, None, self)
 
     def __exit__(self, kind: object, *rest: object) -> None:
         _current.leave(self, kind is not None, keep_streams=True)
@@ -56,12 +56,17 @@ class Functions(Generic[S]):
 
     def device(self, device: DeviceLike) -> AbstractContextManager[None]:
         """A block in which `device` is current. None changes nothing."""
+        only = self._only
+        if only is not None and type(device) is int and 0 <= device < only._count:
+            return _DeviceBlock(only, device)  # The usual case, and often in a loop.
         if _means_no_change(device):
             return contextlib.nullcontext()
         return _DeviceBlock(*_current.locate(device, self._only))
 
     def current_stream(self, device: DeviceLike = None) -> S:
         """The current stream of `device`, or of the current device."""
+        if device is None and self._only is not None and self._only._count:
+            return cast(S, _current.current_stream(self._only))
         return cast(S, _current.current_stream(*_current.resolve(device, self._only)))
 
     def default_stream(self, device: DeviceLike = None) -> S:

@@ -2,6 +2,7 @@
 #include "stress.h"
 
 #include "gpuevent_backend.h"
+#include "measure/gpuevent_measure.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -11,7 +12,7 @@
 extern const gev_core gev_core_table;
 
 static pthread_mutex_t slots = PTHREAD_MUTEX_INITIALIZER;
-static void *streams[SLOTS], *events[SLOTS];
+static void *streams[SLOTS], *events[SLOTS], *shared_timer;
 
 static unsigned pick(uint64_t *seed, unsigned count) {
     *seed = *seed * 6364136223846793005u + 1442695040888963407u;
@@ -61,6 +62,7 @@ static gev_event *event_in(unsigned slot) {
 }
 
 void drop_everything(void) {
+    put(&shared_timer, NULL);
     for (unsigned slot = 0; slot < SLOTS; slot++) {
         put(&streams[slot], NULL);
         put(&events[slot], NULL);
@@ -169,6 +171,31 @@ static void time_pair(gev_stream *stream) {
     gev_release(end);
 }
 
+static void time_phase(gev_stream *stream, uint64_t *seed) {
+    gev_timer *timer = get(&shared_timer);
+    if (!timer && !(timer = keep(&shared_timer, gev_timer_new()))) return;
+    gev_phase_summary summary;
+    int key = (int)pick(seed, 3);
+    if (gev_timer_read(timer, key, pick(seed, 8) == 0, &summary)) key = gev_timer_key(timer);
+    int ticket = ok(key) ? gev_timer_begin(timer, key, stream) : 0;
+    if (ok(ticket) && ok(gev_stream_sleep(stream, pick(seed, 30000))))
+        ok(gev_timer_end(timer, ticket, stream));
+    unsigned choice = pick(seed, 32);
+    if (choice == 0) put(&shared_timer, NULL);
+    if (choice == 1) gev_timer_reset(timer);
+    if (choice > 24) gev_release(gev_timer_unfinished(timer, gev_timer_collect(timer)));
+    gev_release(timer);
+}
+
+static void take_sample(gev_stream *stream) {
+    gev_stopwatch *watch = gev_stopwatch_new(stream);
+    double elapsed, floor;
+    if (made(watch) && ok(gev_stopwatch_start(watch, 1000 * MILLISECOND)) &&
+        ok(gev_stopwatch_stop(watch)))
+        ok(gev_stopwatch_read(watch, &elapsed, &floor));
+    gev_release(watch);
+}
+
 static void cross_cell(gev_stream *stream, gev_driver *driver) {
     static _Atomic unsigned count;
     char name[33];
@@ -185,7 +212,11 @@ static void cross_cell(gev_stream *stream, gev_driver *driver) {
 
 static void operate_on(gev_stream *stream, gev_event *event, unsigned slot, uint64_t *seed) {
     unsigned choice = pick(seed, 100);
-    if (choice < 25) {
+    if (choice < 5) {
+        time_phase(stream, seed);
+    } else if (choice < 6) {
+        take_sample(stream);
+    } else if (choice < 25) {
         ok(gev_event_record(event, stream));
     } else if (choice < 40) {
         gev_stream *waiter = stream_in(pick(seed, SLOTS));

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define PREFIX "gpuevent-"
+#define CROWD 100
 #define OPEN_FLAGS (O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
 
 static const char magic[16] = "gpuevent cell 1";
@@ -66,10 +67,13 @@ static gev_cell *find(const char *path) {
     return NULL;
 }
 
+/* A crowded folder is swept once a second, or making many events would take cubic time. */
 static void sweep(const char *directory) {
-    DIR *listing = opendir(directory);
+    static int64_t not_before;
+    DIR *listing = gev_now() < not_before ? NULL : opendir(directory);
     if (!listing) return;
-    for (struct dirent *entry; (entry = readdir(listing));) {
+    size_t count = 0;
+    for (struct dirent *entry; (entry = readdir(listing)); count++) {
         char path[4096];
         if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) ||
             !is_name(entry->d_name + strlen(PREFIX)) ||
@@ -82,6 +86,7 @@ static void sweep(const char *directory) {
         close(file);
     }
     closedir(listing);
+    if (count > CROWD) not_before = gev_deadline(GEV_SECOND);
 }
 
 static void discard(gev_cell *cell) {

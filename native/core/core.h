@@ -152,6 +152,7 @@ typedef struct gev_message {
     gev_link link;
     int kind;
     uint64_t token;
+    int64_t due; /* Set once it has been put off. */
 } gev_message;
 
 struct gev_failure {
@@ -268,6 +269,7 @@ void gev_gate_open(gev_gate *gate, void *after);
 
 /* Locked. The mark that the first undecided wait ahead of `mark` is for: borrowed, or NULL. */
 gev_mark *gev_mark_blocker(gev_mark *mark);
+gev_mark *gev_lane_blocker(gev_lane *lane, uint64_t ticket); /* Locked. Likewise. */
 int gev_mark_may_fail(gev_mark *mark);
 
 /* event.c */
@@ -310,6 +312,7 @@ extern gev_service gev_watchdog;
 /* notifier.c */
 
 int gev_post(gev_message *message, int kind); /* Locked. */
+void gev_notifier_hurry(void);                /* Locked. Puts nothing off any longer. */
 void gev_notifier_forked(void);
 
 /* mailbox.c */

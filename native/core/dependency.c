@@ -12,11 +12,13 @@ typedef struct {
     gev_job job;
 } dependency;
 
-gev_mark *gev_mark_blocker(gev_mark *mark) {
-    if (!mark->lane || gev_list_empty(&mark->lane->waits)) return NULL;
-    dependency *first = GEV_OWNER(mark->lane->waits.next, dependency, link);
-    return first->ticket < mark->ticket ? first->waiter.mark : NULL;
+gev_mark *gev_lane_blocker(gev_lane *lane, uint64_t ticket) {
+    if (!lane || gev_list_empty(&lane->waits)) return NULL;
+    dependency *first = GEV_OWNER(lane->waits.next, dependency, link);
+    return first->ticket < ticket ? first->waiter.mark : NULL;
 }
+
+gev_mark *gev_mark_blocker(gev_mark *mark) { return gev_lane_blocker(mark->lane, mark->ticket); }
 
 static void finish(gev_job *job) {
     dependency *wait = GEV_OWNER(job, dependency, job);

@@ -140,5 +140,6 @@ void gev_report_unseen(void) {
             report(GEV_OWNER(at, gev_failure, link)->root);
         }
     }
+    gev_notifier_hurry();
     gev_unlock();
 }

@@ -9,6 +9,9 @@ typedef struct gev_mailbox gev_mailbox;
 
 GEV_EXPORT void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
 
+/* As gev_mark_reachable, for the place of a task on its stream. */
+GEV_EXPORT int gev_stream_reachable(gev_stream *stream, uint64_t ticket);
+
 /* gev_stream_hold in two steps, each done once. Ctrl-C can lose a handle on its way to its owner,
  * and that must not be the handle of a closed gate. */
 GEV_EXPORT gev_hold *gev_hold_new(void);
@@ -60,10 +63,13 @@ typedef struct gev_host {
 GEV_EXPORT int gev_init(const gev_host *host);
 /* Opens every hold and refuses new cpu work from outside the streams. */
 GEV_EXPORT void gev_exit_begin(void);
+/* Accepts work again, for the exit handlers that are still to run. */
+GEV_EXPORT void gev_exit_pause(void);
 /* Waits for cpu work, interprocess recordings and notices: OK or PENDING. */
 GEV_EXPORT int gev_drain(int64_t timeout);
 /* Sends a notice for each failure that nobody has seen. */
 GEV_EXPORT void gev_report_unseen(void);
+GEV_EXPORT int gev_notifier_busy(void);
 /* Stops using the shared cells' files, and removes those that nobody else uses. */
 GEV_EXPORT void gev_leave_cells(void);
 /* After this no thread of ours enters the host, and cpu work still queued fails. */

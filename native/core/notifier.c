@@ -2,6 +2,9 @@
  * delay other callbacks, but never a gate. */
 #include "core.h"
 
+/* `Stream().submit(f).result()` drops its stream a moment before it sees the failure. */
+#define GRACE (500 * GEV_MILLISECOND)
+
 struct gev_subscription {
     gev_object object;
     gev_waiter waiter;
@@ -14,6 +17,7 @@ static void *run(void *service);
 
 static gev_service notifier = {.run = run};
 static gev_link messages = GEV_LIST(messages);
+static gev_link put_off = GEV_LIST(put_off); /* Soonest first. */
 static size_t subscriptions; /* The thread stays while there is one, so posting cannot fail. */
 static bool entering, delivering;
 
@@ -98,18 +102,61 @@ static void deliver(gev_message *message, gev_notice *notice) {
         free(failure);
 }
 
+void gev_notifier_hurry(void) {
+    for (gev_link *link; (link = gev_list_pop(&put_off));) gev_list_append(&messages, link);
+    if (notifier.parker) gev_wake(notifier.parker);
+}
+
+/* Locked. Sets aside the report of a failure that has been seen by now, or still could be. */
+static bool set_aside(gev_message *message) {
+    if (message->kind != GEV_NOTICE_UNSEEN) return false;
+    gev_failure *failure = GEV_OWNER(message, gev_failure, notice);
+    bool held = (size_t)failure->object.references > 1 + failure->carriers;
+    if (!failure->seen && (!held || message->due || gev_phase != GEV_RUNNING)) return false;
+    gev_unlink(&message->link);
+    if (failure->seen) {
+        gev_release_locked(failure);
+        gev_pay();
+    } else {
+        message->due = gev_deadline(GRACE);
+        gev_list_append(&put_off, &message->link);
+    }
+    return true;
+}
+
+static gev_message *first_of(gev_link *list) {
+    return gev_list_empty(list) ? NULL : GEV_OWNER(list->next, gev_message, link);
+}
+
 /* Locked. False if the thread has ended. Once the host is gone this never returns. */
 static bool await_message(void) {
     if (delivering) gev_pay();
     delivering = false;
-    while (gev_list_empty(&messages) || gev_phase == GEV_ENDED) {
-        bool idle = gev_service_idled(&notifier);
-        if (idle && !subscriptions && gev_list_empty(&messages) && gev_phase == GEV_RUNNING) {
+    for (bool idle = false;;) {
+        gev_message *next = first_of(&messages), *later = first_of(&put_off);
+        if (gev_phase == GEV_ENDED) {
+            gev_park(notifier.parker, GEV_NEVER, false);
+        } else if (later && later->due <= gev_now()) {
+            gev_list_append(&messages, gev_list_pop(&put_off));
+        } else if (next) {
+            if (!set_aside(next)) return true;
+            idle = false;
+        } else if (later) {
+            gev_park(notifier.parker, later->due, false);
+        } else if (idle && !subscriptions && gev_phase == GEV_RUNNING) {
             gev_service_end(&notifier);
             return false;
+        } else {
+            idle = gev_service_idled(&notifier);
         }
     }
-    return true;
+}
+
+int gev_notifier_busy(void) {
+    gev_lock();
+    bool busy = delivering || !gev_list_empty(&messages);
+    gev_unlock();
+    return busy;
 }
 
 int gev_notice_take(gev_notice *notice) {
@@ -130,4 +177,5 @@ void gev_notifier_forked(void) {
     subscriptions = 0;
     entering = delivering = false;
     gev_list_abandon(&messages);
+    gev_list_abandon(&put_off);
 }

@@ -92,6 +92,12 @@ void gev_exit_begin(void) {
     gev_unlock();
 }
 
+void gev_exit_pause(void) {
+    gev_lock();
+    if (gev_phase == GEV_DRAINING) gev_phase = GEV_RUNNING;
+    gev_unlock();
+}
+
 bool gev_host_enter(void) {
     if (gev_phase == GEV_ENDED) return false;
     entering++;

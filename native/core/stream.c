@@ -6,9 +6,9 @@
 static void close_stream(gev_job *job) {
     gev_stream *stream = GEV_OWNER(job, gev_stream, object.end);
     stream->driver->table.stream_close(stream->native);
+    gev_release(stream->probe);
+    gev_release(stream->drained.mark);
     gev_lock();
-    gev_release_locked(stream->probe);
-    gev_release_locked(stream->drained.mark);
     gev_lane_report(stream->lane);
     gev_lane_unpin(stream->lane);
     gev_unlock();

@@ -24,6 +24,17 @@ int gev_mark_reachable(gev_mark *mark) {
                                  "queued behind the task itself, so this would deadlock");
 }
 
+int gev_stream_reachable(gev_stream *stream, uint64_t ticket) {
+    if (!stream) return gev_fail_null();
+    gev_lock();
+    gev_mark *blocker = gev_lane_blocker(stream->lane, ticket);
+    gev_retain(blocker);
+    gev_unlock();
+    int status = gev_mark_reachable(blocker);
+    gev_release(blocker);
+    return status;
+}
+
 static int first_complete(gev_mark **marks, size_t count, size_t *first) {
     for (*first = 0; *first < count; ++*first) {
         int status = gev_mark_query(marks[*first]);

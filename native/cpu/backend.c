@@ -119,7 +119,7 @@ gev_driver *gev_cpu_driver(void) {
     return &driver;
 }
 
-static int submit(gev_stream *stream, cpu_item item) {
+static int64_t submit(gev_stream *stream, cpu_item item) {
     void *native;
     int status = gev_core_table.stream_native(&backend, stream, &native);
     if (status) return status;
@@ -127,12 +127,12 @@ static int submit(gev_stream *stream, cpu_item item) {
     gev_lock();
     if (!queue->lane) (queue->lane = stream->lane)->pins++;
     item.ticket = gev_ticket();
-    if (!cpu_push(queue, item)) status = gev_error_status();
+    bool queued = cpu_push(queue, item);
     gev_unlock();
-    return status;
+    return queued ? (int64_t)item.ticket : gev_error_status();
 }
 
-int gev_cpu_submit(gev_stream *stream, uint64_t token) {
+int64_t gev_cpu_submit(gev_stream *stream, uint64_t token) {
     if (!token || !gev_the_host.run_tasks)
         return gev_fail(GEV_E_VALUE, "a task needs a token, and a host to run it");
     return submit(stream, (cpu_item){.kind = CPU_TASK, .token = token});
@@ -142,9 +142,9 @@ int gev_cpu_submit_native(gev_stream *stream, uintptr_t function, uintptr_t argu
     if (!gev_is_code(function))
         return gev_fail(GEV_E_VALUE, "%#llx is not the address of a function",
                         (unsigned long long)function);
-    return submit(stream, (cpu_item){.kind = CPU_NATIVE,
-                                     .function = (void (*)(void *))function,
-                                     .argument = (void *)argument});
+    cpu_item item = {
+        .kind = CPU_NATIVE, .function = (void (*)(void *))function, .argument = (void *)argument};
+    return (int)gev_min(submit(stream, item), GEV_OK);
 }
 
 int64_t gev_cpu_queued(gev_stream *stream) {

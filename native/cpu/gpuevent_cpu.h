@@ -8,8 +8,8 @@ GEV_EXPORT gev_driver *gev_cpu_driver(void);
 
 /* Queues `function(argument)`, which runs without the GIL. */
 GEV_EXPORT int gev_cpu_submit_native(gev_stream *stream, uintptr_t function, uintptr_t argument);
-/* Queues a task of the host's. `token` is not 0. */
-GEV_EXPORT int gev_cpu_submit(gev_stream *stream, uint64_t token);
+/* Queues a task of the host's. `token` is not 0. Returns its ticket, or an error. */
+GEV_EXPORT int64_t gev_cpu_submit(gev_stream *stream, uint64_t token);
 /* How many calls, sleeps and waits the stream has ever been given, or an error. */
 GEV_EXPORT int64_t gev_cpu_queued(gev_stream *stream);
 

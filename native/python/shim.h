@@ -43,8 +43,16 @@ static inline void gil_return(void) {
 
 #undef Py_BEGIN_ALLOW_THREADS
 #undef Py_END_ALLOW_THREADS
-#define Py_BEGIN_ALLOW_THREADS gil.held = 1;
-#define Py_END_ALLOW_THREADS gil_return();
+/* Calls nest: native work on a cpu stream runs inside one, and may call back into Python. */
+#define Py_BEGIN_ALLOW_THREADS                                                                     \
+    {                                                                                              \
+        PyThreadState *outer = gil.saved;                                                          \
+        gil.saved = NULL;                                                                          \
+        gil.held = 1;
+#define Py_END_ALLOW_THREADS                                                                       \
+    gil_return();                                                                                  \
+    gil.saved = outer;                                                                             \
+    }
 
 static void gevpy_run_notifier(void);
 static void gevpy_run_tasks(void);

@@ -25,25 +25,33 @@ class _Cause(NamedTuple):
 _causes: dict[int, _Cause] = {}
 
 
+def _describe(error: BaseException) -> tuple[str, str]:
+    """Its last line, and its whole traceback."""
+    import traceback
+
+    try:
+        report = traceback.TracebackException.from_exception(error)
+        return "".join(report.format_exception_only()).strip(), "".join(report.format()).rstrip()
+    except Exception:  # Formatting runs the exception's own code.
+        return type(error).__name__, type(error).__name__
+
+
 def remember(token: int, future: Any, keeper: Any, error: BaseException) -> bytes:
     """Note why the task `token` failed, and return the message for the core."""
     import copy
-    import traceback
 
-    report = traceback.TracebackException.from_exception(error)
     try:
         duplicate = copy.copy(error)
     except Exception:
         duplicate = None
+    summary, lines = _describe(error)
     keeper.failed[token] = future
-    lines = "".join(report.format()).rstrip()
     _causes[token] = _Cause(weakref.ref(future), weakref.ref(keeper), duplicate, lines)
-    summary = "".join(report.format_exception_only()).strip()
     message = f"work on a cpu stream failed: {summary}".replace("\0", "\\0")
     return message.encode(errors="backslashreplace")
 
 
-def let_go(token: int) -> None:
+def _let_go(token: int) -> None:
     """The stream need not keep the task's future any more."""
     cause = _causes.get(token)
     keeper = cause and cause.keeper()
@@ -53,7 +61,7 @@ def let_go(token: int) -> None:
 
 def forget(token: int) -> None:
     """Nothing in the core refers to the failure any more."""
-    let_go(token)
+    _let_go(token)
     _causes.pop(token, None)
 
 
@@ -77,6 +85,12 @@ def error_of(failure: Handle) -> DeviceError:
     return error
 
 
+def see(failure: Handle) -> None:
+    """The user has the failure now."""
+    lib.gev_failure_see(failure)
+    _let_go(lib.gev_failure_token(failure))
+
+
 def check_mark(mark: Handle, status: int) -> int:
     """Raise what `status` says of `mark`, if it is an error or a failure; the user now has it."""
     if check(status) != FAILED:
@@ -85,5 +99,5 @@ def check_mark(mark: Handle, status: int) -> int:
     try:
         raise error_of(failure)
     except DeviceError:
-        lib.gev_failure_see(failure)
+        see(failure)
         raise

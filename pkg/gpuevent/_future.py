@@ -62,8 +62,7 @@ class Future(concurrent.futures.Future[T]):
             self._refuse_deadlock()
         error = super().exception(timeout)
         if self._failure:
-            lib.gev_failure_see(self._failure)
-            _failures.let_go(lib.gev_failure_token(self._failure))
+            _failures.see(self._failure)
         return error
 
     def result(self, timeout: float | None = None) -> T:

@@ -7,12 +7,16 @@ import contextlib
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 from gpuevent import _notifier
 from gpuevent._native import PENDING, lib
 from gpuevent._waiting import SLICE_NS
+
+_LOGGING_SECONDS = 5.0
+_interrupted = False
 
 tasks: dict[int, Any] = {}
 """By token, the future of each cpu task that has not finished."""
@@ -41,13 +45,33 @@ def _drain() -> None:
 
 
 def _finish_work() -> None:
-    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    """Open the holds, run what is queued unless Ctrl-C ended the program, and log what failed."""
+    global _interrupted
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
+        _interrupted = True
+    lib.gev_exit_begin()
     try:
-        with contextlib.suppress(KeyboardInterrupt):
-            if not interrupted or hasattr(sys, "ps1"):
-                _drain()
-                lib.gev_report_unseen()
-                _drain()
+        if not _interrupted:
+            _drain()
+    except KeyboardInterrupt:
+        _interrupted = True
+    lib.gev_report_unseen()
+    deadline = time.monotonic() + _LOGGING_SECONDS
+    while lib.gev_notifier_busy() and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _before_other_handlers() -> None:
+    """Tasks may need what those tear down, such as temporary folders and log files."""
+    try:
+        _finish_work()
+    finally:
+        lib.gev_exit_pause()
+
+
+def _finish_everything() -> None:
+    try:
+        _finish_work()
         for function in after_drain:
             function()
     finally:
@@ -55,27 +79,33 @@ def _finish_work() -> None:
 
 
 def _at_exit() -> None:
-    lib.gev_exit_begin()
     try:
-        _finish_work()
+        _finish_everything()
     finally:
         lib.gev_exit_finish()
         lib.gevpy_stop_finalizers()
         _abandon_futures("the interpreter exited before the work was complete")
 
 
-def _at_end_of_main_thread() -> None:
-    """A forked child of multiprocessing ends with os._exit, so this is its only notice."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process():
-        if not any(thread.is_alive() for thread in _other_threads()):
-            lib.gev_exit_begin()
-        _finish_work()
-
-
 def _other_threads() -> list[threading.Thread]:
-    this = threading.current_thread()
-    return [each for each in threading.enumerate() if not each.daemon and each is not this]
+    ours = threading.current_thread(), threading.main_thread()
+    return [each for each in threading.enumerate() if not each.daemon and each not in ours]
+
+
+def _finish_last() -> None:
+    while others := _other_threads():
+        others[0].join()
+    _finish_everything()
+
+
+def _at_end_of_main_thread() -> None:
+    multiprocessing = sys.modules.get("multiprocessing")
+    if not (multiprocessing and multiprocessing.parent_process()):
+        atexit.register(_before_other_handlers)  # The last to be registered runs first.
+    elif _other_threads():  # A forked child ends with os._exit, so this is its only notice.
+        threading.Thread(target=_finish_last, name="gpuevent-exit", daemon=False).start()
+    else:
+        _finish_everything()
 
 
 def install() -> None:

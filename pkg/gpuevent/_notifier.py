@@ -48,6 +48,12 @@ def _deliver(notice: Any) -> None:
         entry[0].resolve()
 
 
+def print_exception() -> None:
+    """For what a future's callback raised, on a thread that has to go on."""
+    with contextlib.suppress(Exception):
+        sys.excepthook(*sys.exc_info())
+
+
 def _run() -> None:
     _thread.is_notifier = True
     notice = ffi.new("gev_notice *")
@@ -55,8 +61,7 @@ def _run() -> None:
         try:
             _deliver(notice)
         except BaseException:  # Every future depends on this thread, so no callback may end it.
-            with contextlib.suppress(Exception):
-                sys.excepthook(*sys.exc_info())
+            print_exception()
 
 
 def after_fork() -> None:

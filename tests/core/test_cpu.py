@@ -83,6 +83,21 @@ def test_native_work_and_events_need_no_gil(stream):
     task.result(LONG)
 
 
+def test_native_work_may_call_back_into_gpuevent(stream):
+    answers = []
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: answers.append(ge.Event().query()))
+    stream.submit(int)  # From here on, native work runs inside a call from Python.
+    stream.submit_native(ctypes.cast(callback, ctypes.c_void_p).value)
+    assert stream.submit(answers.copy).result(LONG) == [True]
+
+
+def test_a_callback_that_exits_does_not_fail_the_stream(stream, capsys):
+    with stream.hold():
+        stream.submit(int).add_done_callback(lambda _: sys.exit("from a callback"))
+    stream.synchronize(LONG)
+    assert "from a callback" in capsys.readouterr().err
+
+
 def test_a_cancelled_task_is_skipped(stream):
     log = []
     with stream.hold():
@@ -101,6 +116,7 @@ OWN_STREAM_WAITS = {
     "future": lambda stream: stream.future().result(),
     "await": lambda stream: asyncio.run(asyncio.wait_for(stream, LONG)),
     "through another": lambda stream: (s := ge.Stream()).wait_stream(stream) or s.synchronize(),
+    "task behind": lambda stream: (s := ge.Stream()).wait_stream(stream) or s.submit(int).result(),
 }
 
 
@@ -191,6 +207,34 @@ def test_an_awkward_exception_still_arrives(stream):
         stream.synchronize(LONG)
     with pytest.raises(Awkward):
         future.result()
+
+
+def test_an_exception_that_cannot_be_formatted_still_arrives(stream):
+    class Unprintable(Exception):
+        def __getattribute__(self, name):
+            return {}[name] if name == "__cause__" else super().__getattribute__(name)
+
+    def task():
+        raise Unprintable
+
+    assert type(stream.submit(task).exception(LONG)) is Unprintable
+
+
+def test_a_failure_seen_through_a_wait_lets_its_arguments_go(stream):
+    argument = threading.Event()
+    reference = weakref.ref(argument)
+    stream.submit(boom, argument)
+    del argument
+    with pytest.raises(ge.DeviceError):
+        stream.synchronize(LONG)
+    assert eventually(lambda: gc.collect() is None or reference() is None)
+
+
+def test_a_failure_seen_just_after_its_stream_went_is_not_logged(caplog):
+    with no_leaks():
+        for _ in range(20):
+            ge.cpu.Stream().submit(boom, "handled").exception(LONG)
+    assert "handled" not in caplog.text
 
 
 def test_the_cause_outlives_its_stream_and_future():

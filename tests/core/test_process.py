@@ -94,6 +94,27 @@ def test_after_ctrl_c_exit_does_not_wait_for_queued_work():
     assert result.stderr.endswith("KeyboardInterrupt\n")
 
 
+def test_ctrl_c_does_not_hide_a_failure():
+    result = run_python("""
+        import gpuevent as ge
+        ge.current_stream().submit(int, "the real cause")
+        ge.current_stream().submit(int).result()
+        raise KeyboardInterrupt
+    """)
+    assert "'the real cause'" in result.stderr
+
+
+def test_queued_work_finishes_before_other_exit_handlers_which_may_queue_more():
+    code = """
+        import atexit, time, gpuevent as ge
+        stream = ge.Stream()
+        atexit.register(stream.submit, print, "from a handler")
+        atexit.register(print, "handler")
+        stream.submit(lambda: (time.sleep(0.05), print("task")))
+    """
+    assert output_of(code).splitlines() == ["task", "handler", "from a handler"]
+
+
 def test_objects_used_after_shutdown_work_or_explain():
     code = """
         import atexit
@@ -155,14 +176,15 @@ def test_fork_fails_what_was_pending_and_the_rest_works():
     assert output_of(code).split() == ["child", "parent"]
 
 
-def test_work_queued_in_a_forked_multiprocessing_child_is_finished():
-    code = """
-        import multiprocessing, time, gpuevent as ge
+@pytest.mark.parametrize("target", ["queue", "threading.Timer(0.05, queue).start"])
+def test_work_queued_in_a_forked_multiprocessing_child_is_finished(target):
+    code = f"""
+        import multiprocessing, threading, time, gpuevent as ge
 
-        def child():
+        def queue():
             ge.current_stream().submit(lambda: (time.sleep(0.05), print("done", flush=True)))
 
-        process = multiprocessing.get_context("fork").Process(target=child)
+        process = multiprocessing.get_context("fork").Process(target=lambda: {target}())
         process.start()
         process.join()
     """

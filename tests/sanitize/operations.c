@@ -237,7 +237,7 @@ static void operate_on(gev_stream *stream, gev_event *event, unsigned slot, uint
     } else if (choice < 82) {
         subscribe(event, seed);
     } else if (choice < 88) {
-        if (slot % 2 == 0) ok(gev_cpu_submit(stream, 1 + pick(seed, 8)));
+        if (slot % 2 == 0) ok(gev_cpu_submit(stream, 1 + pick(seed, 8)) < 0 ? GEV_E_STATE : GEV_OK);
     } else if (choice < 90) {
         time_pair(stream);
     } else if (choice < 92) {

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from concurrent.futures import InvalidStateError
 from typing import Any, TypeVar
 
-from gpuevent import _current, _failures
+from gpuevent import _current, _failures, _notifier
 from gpuevent._future import Future
 from gpuevent._lifecycle import tasks
-from gpuevent._native import NULL, ffi, last_error, lib, own
+from gpuevent._native import NULL, check, ffi, last_error, lib, own
 from gpuevent._stream import Stream
 
 T = TypeVar("T")
@@ -24,14 +24,18 @@ class Task(Future[T]):
 
     work: tuple[Stream, Callable[..., T], tuple[Any, ...], dict[str, Any]]
     stream_address: int
+    ticket = 0  # Its place in the core's order.
 
     def _refuse_deadlock(self) -> None:
         super()._refuse_deadlock()
-        if lib.gev_cpu_running() == self.stream_address:
+        running = lib.gev_cpu_running()
+        if running == self.stream_address:
             raise RuntimeError(
                 "a task cannot wait for its own stream: this future's work is queued behind the "
                 "task itself, so this would deadlock"
             )
+        if running and (work := getattr(self, "work", None)):
+            check(lib.gev_stream_reachable(work[0]._handle, self.ticket))
 
 
 def submit(
@@ -44,7 +48,8 @@ def submit(
     task.stream_address = stream._state.address
     token = next(_tokens)
     tasks[token] = task
-    if lib.gev_cpu_submit(stream._handle, token):
+    task.ticket = lib.gev_cpu_submit(stream._handle, token)
+    if task.ticket < 0:
         del tasks[token]
         raise last_error()
     return task
@@ -78,6 +83,8 @@ def _serve() -> None:
             contextvars.Context().run(_run, token, tasks[token])
         except InvalidStateError:
             pass  # It was failed at exit, or in a forked child, while it ran.
+        except BaseException:
+            _notifier.print_exception()
         finally:
             tasks.pop(token, None)
 

@@ -43,16 +43,17 @@ def test_a_recorded_trace_loads_with_every_span_and_arrow(browser, tmp_path, dev
     assert arrows["record", "resume"] >= 20
 
 
-def test_merged_ranks_load_though_one_was_cut(browser, tmp_path):
+def test_a_merge_of_whole_cut_and_foreign_files_loads(browser, tmp_path):
     cut, merged = tmp_path / "cut.json", tmp_path / "all.json"
     cut.write_bytes(FIXTURES[1].read_bytes()[:-300])
-    command("merge", FIXTURES[0], cut, "-o", merged)
+    foreign = save(tmp_path / "foreign.json", [span("a", -5, 1, pid="", tid="")])
+    command("merge", FIXTURES[0], cut, foreign, "-o", merged)
     with perfetto(browser, merged) as query:
         assert query(PROBLEMS) == []
         assert counted(query(SLICES)) == spans_in(merged)
         assert counted(query(ARROWS))["load", "load"] == 6
         processes = query("select name from process where name is not null order by name")
-    assert [name.split(":")[0] for (name,) in processes] == ["rank 0", "rank 1"]
+    assert [name.split(":")[0] for (name,) in processes] == ["process", "rank 0", "rank 1"]
 
 
 def test_the_check_notices_a_span_that_perfetto_drops(browser, tmp_path):

@@ -11,7 +11,7 @@ from typing import Any
 
 from .merge import Merger, json_value
 from .model import Arrow, Label, Process, Span, Trace, Track
-from .reader import Event, Reader, identifier
+from .reader import Event, Reader, default_name, identifier
 from .text import counted, shortened
 
 # PyTorch's categories for a GPU's tracks, and what each is in our terms.
@@ -66,8 +66,8 @@ class _Builder:
 
     def _new_track(self, event: Event) -> Track:
         pid, tid = event["pid"], event["tid"]
-        process = self._processes.setdefault(pid, Process(f"process {pid}"))
-        track = Track(process, tid if isinstance(tid, str) and tid else f"thread {tid}")
+        process = self._processes.setdefault(pid, Process(default_name("process", pid)))
+        track = Track(process, default_name("thread", tid))
         self._tracks[pid, tid] = track
         return track
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import IO, Any
 
-from .reader import MAX_MICROSECONDS, VERSION, Event, Reader, identifier, metadata
+from .reader import MAX_MICROSECONDS, VERSION, Event, Reader, default_name, identifier, metadata
 from .text import TraceError
 
 _RENUMBERED = 2**52  # ids from here up stand for those that are text or very large
@@ -50,7 +50,7 @@ class Merger:
         for event in reader:
             pid = event["pid"]
             if (part := found.get(pid)) is None:
-                name = f"process {pid}" if isinstance(pid, int) else pid
+                name = default_name("process", pid)
                 part = found[pid] = Part(path, len(self.parts) + len(found) + 1, name)
             if event["ph"] != "M":
                 if part.first is None or event["ts"] < part.first:
@@ -79,7 +79,7 @@ class Merger:
                 thread = part.pid, event["tid"]
                 if thread not in tids:
                     tids[thread] = len(self.parts) + len(tids) + 1
-                    name = thread[1] if isinstance(thread[1], str) else f"thread {thread[1]}"
+                    name = default_name("thread", thread[1])
                     yield metadata("thread_name", part.pid, tids[thread], {"name": name})
                 event["pid"], event["tid"] = part.pid, tids[thread]
                 if "ts" in event:

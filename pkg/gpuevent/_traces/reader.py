@@ -257,6 +257,11 @@ def identifier(value: Any) -> int | str:
     return str(value) if number is None else number
 
 
+def default_name(kind: str, id_: int | str) -> str:
+    """Never empty, which Perfetto counts as an error: PyTorch uses "" as a pid and a tid."""
+    return id_ if isinstance(id_, str) and id_ else f"{kind} {id_}".strip()
+
+
 def _integer(value: Any) -> int | None:
     if type(value) is str and len(value) < 20 and value.isascii() and value.isdigit():
         return int(value)

@@ -5,8 +5,12 @@
 #include "gpuevent.h"
 
 typedef struct gev_subscription gev_subscription;
+typedef struct gev_mailbox gev_mailbox;
 
 GEV_EXPORT void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
+
+/* As gev_mark_reachable, for the place of a task on its stream. */
+GEV_EXPORT int gev_stream_reachable(gev_stream *stream, uint64_t ticket);
 
 /* gev_stream_hold in two steps, each done once. Ctrl-C can lose a handle on its way to its owner,
  * and that must not be the handle of a closed gate. */
@@ -34,11 +38,18 @@ typedef struct gev_notice {
     char message[1024];
 } gev_notice;
 
-/* Releasing the subscription cancels it. */
-GEV_EXPORT gev_subscription *gev_mark_subscribe(gev_mark *mark, uint64_t token);
-/* For the notifier thread: OK, or PENDING if there is none. With `wait`, PENDING means that the
- * thread has been idle for a while and must end. */
-GEV_EXPORT int gev_notice_take(gev_notice *notice, int wait);
+/* For an event loop: when the file can be read, take tokens until fewer than `most` come. */
+GEV_EXPORT gev_mailbox *gev_mailbox_new(void);
+GEV_EXPORT int gev_mailbox_file(gev_mailbox *mailbox);
+GEV_EXPORT size_t gev_mailbox_take(gev_mailbox *mailbox, uint64_t *tokens, size_t most);
+
+/* Sends `token` to `mailbox`, or with NULL to the notifier. Releasing the subscription cancels it.
+ */
+GEV_EXPORT gev_subscription *gev_mark_subscribe(gev_mark *mark, uint64_t token,
+                                                gev_mailbox *mailbox);
+/* For the notifier thread: waits for a notice. PENDING means that the thread has been idle for a
+ * while and must end. */
+GEV_EXPORT int gev_notice_take(gev_notice *notice);
 
 /* The process. */
 
@@ -52,10 +63,13 @@ typedef struct gev_host {
 GEV_EXPORT int gev_init(const gev_host *host);
 /* Opens every hold and refuses new cpu work from outside the streams. */
 GEV_EXPORT void gev_exit_begin(void);
+/* Accepts work again, for the exit handlers that are still to run. */
+GEV_EXPORT void gev_exit_pause(void);
 /* Waits for cpu work, interprocess recordings and notices: OK or PENDING. */
 GEV_EXPORT int gev_drain(int64_t timeout);
 /* Sends a notice for each failure that nobody has seen. */
 GEV_EXPORT void gev_report_unseen(void);
+GEV_EXPORT int gev_notifier_busy(void);
 /* Stops using the shared cells' files, and removes those that nobody else uses. */
 GEV_EXPORT void gev_leave_cells(void);
 /* After this no thread of ours enters the host, and cpu work still queued fails. */

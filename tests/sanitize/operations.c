@@ -2,7 +2,9 @@
 #include "stress.h"
 
 #include "gpuevent_backend.h"
+#include "measure/gpuevent_measure.h"
 
+#include <poll.h>
 #include <pthread.h>
 
 #define SLOTS 8 /* Even ones are the cpu's. */
@@ -10,7 +12,7 @@
 extern const gev_core gev_core_table;
 
 static pthread_mutex_t slots = PTHREAD_MUTEX_INITIALIZER;
-static void *streams[SLOTS], *events[SLOTS];
+static void *streams[SLOTS], *events[SLOTS], *shared_timer;
 
 static unsigned pick(uint64_t *seed, unsigned count) {
     *seed = *seed * 6364136223846793005u + 1442695040888963407u;
@@ -60,6 +62,7 @@ static gev_event *event_in(unsigned slot) {
 }
 
 void drop_everything(void) {
+    put(&shared_timer, NULL);
     for (unsigned slot = 0; slot < SLOTS; slot++) {
         put(&streams[slot], NULL);
         put(&events[slot], NULL);
@@ -140,12 +143,20 @@ static void wait_for_either(gev_stream *stream, gev_event *event, uint64_t *seed
 
 static void subscribe(gev_event *event, uint64_t *seed) {
     gev_mark *mark = gev_event_mark(event);
-    gev_subscription *subscription = made(mark) ? gev_mark_subscribe(mark, 1) : NULL;
+    gev_mailbox *mailbox = pick(seed, 2) ? gev_mailbox_new() : NULL;
+    gev_subscription *subscription = made(mark) ? gev_mark_subscribe(mark, 1, mailbox) : NULL;
     made(subscription);
+    if (subscription && mailbox && pick(seed, 2)) {
+        uint64_t token;
+        struct pollfd file = {.fd = gev_mailbox_file(mailbox), .events = POLLIN};
+        REQUIRE(poll(&file, 1, PATIENCE / MILLISECOND) == 1);
+        REQUIRE(gev_mailbox_take(mailbox, &token, 1) == 1 && token == 1);
+    }
     if (mark && pick(seed, 4) == 0)
         finish(mark);
     else
         gev_release(mark);
+    gev_release(mailbox);
     gev_release(subscription);
 }
 
@@ -158,6 +169,31 @@ static void time_pair(gev_stream *stream) {
     REQUIRE(elapsed >= 0);
     gev_release(start);
     gev_release(end);
+}
+
+static void time_phase(gev_stream *stream, uint64_t *seed) {
+    gev_timer *timer = get(&shared_timer);
+    if (!timer && !(timer = keep(&shared_timer, gev_timer_new()))) return;
+    gev_phase_summary summary;
+    int key = (int)pick(seed, 3);
+    if (gev_timer_read(timer, key, pick(seed, 8) == 0, &summary)) key = gev_timer_key(timer);
+    int ticket = ok(key) ? gev_timer_begin(timer, key, stream) : 0;
+    if (ok(ticket) && ok(gev_stream_sleep(stream, pick(seed, 30000))))
+        ok(gev_timer_end(timer, ticket, stream));
+    unsigned choice = pick(seed, 32);
+    if (choice == 0) put(&shared_timer, NULL);
+    if (choice == 1) gev_timer_reset(timer);
+    if (choice > 24) gev_release(gev_timer_unfinished(timer, gev_timer_collect(timer)));
+    gev_release(timer);
+}
+
+static void take_sample(gev_stream *stream) {
+    gev_stopwatch *watch = gev_stopwatch_new(stream);
+    double elapsed, floor;
+    if (made(watch) && ok(gev_stopwatch_start(watch, 1000 * MILLISECOND)) &&
+        ok(gev_stopwatch_stop(watch)))
+        ok(gev_stopwatch_read(watch, &elapsed, &floor));
+    gev_release(watch);
 }
 
 static void cross_cell(gev_stream *stream, gev_driver *driver) {
@@ -176,7 +212,11 @@ static void cross_cell(gev_stream *stream, gev_driver *driver) {
 
 static void operate_on(gev_stream *stream, gev_event *event, unsigned slot, uint64_t *seed) {
     unsigned choice = pick(seed, 100);
-    if (choice < 25) {
+    if (choice < 5) {
+        time_phase(stream, seed);
+    } else if (choice < 6) {
+        take_sample(stream);
+    } else if (choice < 25) {
         ok(gev_event_record(event, stream));
     } else if (choice < 40) {
         gev_stream *waiter = stream_in(pick(seed, SLOTS));
@@ -197,7 +237,7 @@ static void operate_on(gev_stream *stream, gev_event *event, unsigned slot, uint
     } else if (choice < 82) {
         subscribe(event, seed);
     } else if (choice < 88) {
-        if (slot % 2 == 0) ok(gev_cpu_submit(stream, 1 + pick(seed, 8)));
+        if (slot % 2 == 0) ok(gev_cpu_submit(stream, 1 + pick(seed, 8)) < 0 ? GEV_E_STATE : GEV_OK);
     } else if (choice < 90) {
         time_pair(stream);
     } else if (choice < 92) {
@@ -231,5 +271,5 @@ void run_tasks(void) {
 
 void run_notifier(void) {
     gev_notice notice;
-    while (gev_notice_take(&notice, true) == GEV_OK) REQUIRE(notice.kind);
+    while (gev_notice_take(&notice) == GEV_OK) REQUIRE(notice.kind);
 }

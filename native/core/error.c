@@ -22,10 +22,7 @@ int gev_fail(int status, const char *format, ...) {
     return latest.status = status;
 }
 
-int gev_fail_null(void) {
-    return gev_fail(GEV_E_STATE, "this object was never initialized: a subclass's __init__ must "
-                                 "call super().__init__()");
-}
+int gev_fail_null(void) { return gev_fail(GEV_E_STATE, "a handle is NULL"); }
 
 void *gev_alloc(size_t size) {
     void *memory = calloc(1, size);

@@ -14,7 +14,12 @@ struct gev_parker {
     gev_parker *next_free;
 };
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+/* A record takes the lock several times, and a pthread mutex would be a sixth of its cost. */
+enum { FREE, HELD, WANTED };
+static _Atomic int state;
+static pthread_mutex_t sleepers = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t freed = PTHREAD_COND_INITIALIZER;
+
 static gev_link deferred = GEV_LIST(deferred);
 static gev_parker *to_wake[WAKES_PER_UNLOCK];
 static size_t wake_count;
@@ -23,12 +28,28 @@ static gev_parker *free_parkers;
 /* Jobs defer more jobs. The outermost gev_unlock runs them all, so chains use no stack. */
 static _Thread_local gev_link *running_jobs;
 
+static bool try_lock(void) {
+    int expected = FREE;
+    return atomic_compare_exchange_weak_explicit(&state, &expected, HELD, memory_order_acquire,
+                                                 memory_order_relaxed);
+}
+
 void gev_lock(void) {
+    if (try_lock()) return;
     for (int i = 0; i < LOCK_SPINS; i++) {
-        if (pthread_mutex_trylock(&mutex) == 0) return;
         gev_relax();
+        if (atomic_load_explicit(&state, memory_order_relaxed) == FREE && try_lock()) return;
     }
-    pthread_mutex_lock(&mutex);
+    pthread_mutex_lock(&sleepers);
+    while (atomic_exchange(&state, WANTED) != FREE) pthread_cond_wait(&freed, &sleepers);
+    pthread_mutex_unlock(&sleepers);
+}
+
+static void release(void) {
+    if (atomic_exchange_explicit(&state, FREE, memory_order_release) != WANTED) return;
+    pthread_mutex_lock(&sleepers);
+    pthread_mutex_unlock(&sleepers);
+    pthread_cond_signal(&freed);
 }
 
 static void signal_parker(gev_parker *parker) {
@@ -37,7 +58,7 @@ static void signal_parker(gev_parker *parker) {
     pthread_cond_signal(&parker->cond);
 }
 
-static void unlock_and_follow_up(void) {
+__attribute__((noinline)) static void unlock_and_follow_up(void) {
     gev_parker *parkers[WAKES_PER_UNLOCK];
     size_t count = wake_count;
     memcpy(parkers, to_wake, count * sizeof *parkers);
@@ -46,7 +67,7 @@ static void unlock_and_follow_up(void) {
     gev_link own = GEV_LIST(own);
     gev_link *jobs = running_jobs ? running_jobs : &own;
     for (gev_link *link; (link = gev_list_pop(&deferred));) gev_list_append(jobs, link);
-    pthread_mutex_unlock(&mutex);
+    release();
 
     for (size_t i = 0; i < count; i++) signal_parker(parkers[i]);
     if (jobs != &own) return;
@@ -62,7 +83,7 @@ void gev_unlock(void) {
     if (wake_count || !gev_list_empty(&deferred))
         unlock_and_follow_up();
     else
-        pthread_mutex_unlock(&mutex);
+        release();
 }
 
 /* A thread that is gone may have held the mutex of any parker. */
@@ -71,7 +92,9 @@ void gev_lock_forked(void) { free_parkers = NULL; }
 /* Jobs could start threads, which a fork handler must not: what they would free stays. */
 void gev_unlock_forked(void) {
     gev_list_abandon(&deferred);
-    pthread_mutex_unlock(&mutex);
+    sleepers = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    freed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    state = FREE;
 }
 
 void gev_defer(gev_job *job, void (*run)(gev_job *)) {

@@ -11,7 +11,7 @@ from gpuevent._device import Device, DeviceLike
 from gpuevent._failures import check_mark
 from gpuevent._native import PENDING, Handle, check, ffi, last_error, lib, own
 from gpuevent._stream import Stream, as_event, as_stream
-from gpuevent._subclassing import SetByInit, bind
+from gpuevent._subclassing import bind
 from gpuevent._waiting import Waitable, wait
 from gpuevent.backend import Backend
 from gpuevent.errors import NotReadyError
@@ -52,10 +52,11 @@ class Event(Waitable):
     """
 
     _only: ClassVar[Backend | None] = None
-    _backend = cast(Backend, SetByInit())
-    _flags = 0
+    _backend: Backend
+    _flags: int
+    _current_stream: Callable[[], Stream]
     _cell = b""  # The name of its shared cell.
-    _before_timing: Callable[[Stream], None] | None = None
+    _before_timing: Callable[[Stream], None] | None
 
     def __init_subclass__(cls, backend: Backend | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -80,16 +81,11 @@ class Event(Waitable):
             self.__class__ = cast("type[E]", backend.event_class)
         self._handle = own(_new(backend._driver or backend._require(), flags))
         self._backend, self._flags = backend, flags
-        self._current_stream = _current.stream_finder(backend, index)  # type: ignore[method-assign]
-        if flags & TIMING:
-            if backend.before_timing is not None:
-                self._before_timing = backend.before_timing
-        elif flags & INTERPROCESS:
+        self._current_stream = _current.stream_finder(backend, index)
+        self._before_timing = backend.before_timing if flags & TIMING else None
+        if flags & INTERPROCESS:
             backend._share_event(self, payload, None if payload is None else index)
         return self
-
-    def _current_stream(self) -> Stream:
-        return _current.current_stream(self._backend)
 
     @classmethod
     def from_external(cls, obj: object) -> Event:
@@ -99,7 +95,8 @@ class Event(Waitable):
     def record(self, stream: object = None) -> None:
         """Capture the work queued on `stream`, or on the current stream, without waiting for it."""
         if stream is None:
-            stream = self._current_stream()
+            find = self._current_stream  # Called as a method, it would be looked up slowly.
+            stream = find()
         elif not isinstance(stream, Stream):
             stream = as_stream(stream)
         if self._before_timing is not None:
@@ -190,14 +187,14 @@ class Event(Waitable):
         return _reopen, (type(self), str(self.device or name), handle, self._flags), extras or None
 
     def __repr__(self) -> str:
-        if not self._handle:
+        if "_backend" not in vars(self):
             return f"<{type(self).__name__}, not initialized>"
         if self.device is None:
             return f"<{type(self).__name__} for {self._backend.name}, not recorded>"
         return f"<{type(self).__name__} {self.event_id} on {self.device}>"
 
 
-_OWN_ATTRIBUTES = {"_handle", "_backend", "_flags", "_cell", "_current_stream"}
+_OWN_ATTRIBUTES = {"_handle", "_backend", "_flags", "_cell", "_current_stream", "_before_timing"}
 
 
 def _reopen(cls: type[E], device: str, handle: bytes, flags: int) -> E:

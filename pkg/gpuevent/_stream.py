@@ -14,7 +14,7 @@ from gpuevent._failures import check_mark
 from gpuevent._hold import Hold
 from gpuevent._native import FAILED, Handle, check, lib, own
 from gpuevent._stream_state import StreamState
-from gpuevent._subclassing import SetByInit, bind
+from gpuevent._subclassing import bind
 from gpuevent._waiting import Waitable
 from gpuevent.backend import Backend
 
@@ -48,8 +48,8 @@ class Stream(Waitable):
     """
 
     _only: ClassVar[Backend | None] = None
-    _backend = cast(Backend, SetByInit())
-    _state = cast(StreamState, SetByInit())
+    _backend: Backend
+    _state: StreamState
     _owner: object = None
 
     def __init_subclass__(cls, backend: Backend | None = None, **options: Any) -> None:
@@ -217,7 +217,7 @@ class Stream(Waitable):
         raise TypeError("a stream cannot be pickled or copied: it belongs to one process")
 
     def __repr__(self) -> str:
-        if not self._handle:
+        if "_backend" not in vars(self):
             return f"<{type(self).__name__}, not initialized>"
         return f"<{type(self).__name__} {self.stream_id} on {self.device}>"
 

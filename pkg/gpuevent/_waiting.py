@@ -64,8 +64,7 @@ def _completion() -> Callable[[Handle], Generator[Any, None, None]]:
 class Waitable:
     """An event or a stream."""
 
-    # A subclass that skips __init__ is left with this, which the core refuses by name.
-    _handle: Handle = NULL
+    _handle: Handle
 
     def _mark(self) -> Handle:
         """The recording, or the work queued so far, as it stands now."""

@@ -210,25 +210,32 @@ class Timeline {
   }
 
   drawSpans({ pen, width, x }, lane, ends, indices) {
-    const perPixel = this.length / width;
+    const perPixel = this.length / width, boxes = new Map(), captions = [];
     for (let i = bisect(ends, this.start); i < ends.length; ) {
       const index = indices ? indices[i] : i, label = lane.labels[index];
       const left = Math.max(x(lane.starts[index]), -1), right = Math.min(x(ends[i]), width + 1);
       if (left > width) break;
       const size = lane.starts[index] === ends[i] ? 3 : Math.max(right - left - 0.5, 1);
-      pen.fillStyle = this.colors[label];
-      pen.fillRect(left, lane.y, size, LANE - 1);
-      if (size > 24) {
-        pen.save();
-        pen.beginPath();
-        pen.rect(left, lane.y, size - 2, LANE);
-        pen.clip();
-        pen.fillStyle = "#14181e";
-        pen.fillText(this.data.labels[label][0].slice(0, size / 3), left + 4, lane.y + LANE / 2);
-        pen.restore();
-      }
-      // Skip the spans that end within the pixel just painted.
+      const color = this.colors[label];
+      if (!boxes.has(color)) boxes.set(color, []);
+      boxes.get(color).push(left, size);
+      if (size > 24) captions.push([this.data.labels[label][0], left, size]);
+      // Skip the spans that end within this pixel.
       i = bisect(ends, this.start + (Math.floor(right) + 1) * perPixel, i + 1);
+    }
+    // By colour, because setting one costs more than painting a box.
+    for (const [color, found] of boxes) {
+      pen.fillStyle = color;
+      for (let i = 0; i < found.length; i += 2) pen.fillRect(found[i], lane.y, found[i + 1], LANE - 1);
+    }
+    pen.fillStyle = "#14181e";
+    for (const [name, left, size] of captions) {
+      pen.save();
+      pen.beginPath();
+      pen.rect(left, lane.y, size - 2, LANE);
+      pen.clip();
+      pen.fillText(name.slice(0, size / 3), left + 4, lane.y + LANE / 2);
+      pen.restore();
     }
   }
 

@@ -137,8 +137,7 @@ void gev_park(gev_parker *parker, int64_t deadline, bool spin) {
     atomic_store(&parker->state, SPINNING);
     gev_unlock();
     gev_will_block();
-    static _Thread_local gev_spinner spinner;
-    if (spin) gev_spin(&spinner, woken, parker, deadline);
+    if (spin) gev_spin(woken, parker, deadline);
     int expected = SPINNING;
     if (atomic_compare_exchange_strong(&parker->state, &expected, SLEEPING)) {
         pthread_mutex_lock(&parker->mutex);

@@ -94,8 +94,7 @@ int gev_marks_wait(gev_mark **marks, size_t count, int64_t timeout, int spin, si
     gev_will_block();
     int64_t deadline = gev_deadline(timeout);
     search wanted = {marks, count, first};
-    static _Thread_local gev_spinner spinner;
-    if (spin && gev_spin(&spinner, found, &wanted, deadline)) return gev_mark_query(marks[*first]);
+    if (spin && gev_spin(found, &wanted, deadline)) return gev_mark_query(marks[*first]);
     for (int64_t now; status == GEV_PENDING && (now = gev_now()) < deadline;) {
         if (count == 1 && marks[0]->driver->block)
             marks[0]->driver->block(marks[0]->event, deadline - now);

@@ -11,7 +11,6 @@
 static _Thread_local struct {
     int held;
     PyThreadState *saved;
-    gev_spinner spinner;
 } gil;
 
 /* Whether the last that we saw of the GIL was one of our calls dropping it. Only a hint. */
@@ -36,7 +35,7 @@ static inline void gil_return(void) {
     if (!saved) return;
     /* Whoever woke this thread is often about to wait for it. Asking for the GIL a moment before
      * that would put this thread to sleep on it. */
-    if (!gil_seems_free(NULL)) gev_spin(&gil.spinner, gil_seems_free, NULL, INT64_MAX);
+    if (!gil_seems_free(NULL)) gev_spin(gil_seems_free, NULL, INT64_MAX);
     PyEval_RestoreThread(saved);
     atomic_store_explicit(&gil_free, false, memory_order_relaxed);
 }

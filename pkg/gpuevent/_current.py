@@ -92,10 +92,20 @@ def current_stream(backend: Backend, index: int | None = None) -> Stream:
 @functools.cache
 def stream_finder(backend: Backend, index: int | None) -> Callable[[], Stream]:
     """`current_stream` with all that cannot change worked out, since `record()` is mostly this."""
-    fixed = type(backend).default_stream is Backend.default_stream and not backend.frameworks
-    if not fixed or backend.device_count() != 1:
+    if type(backend).default_stream is not Backend.default_stream or backend.device_count() != 1:
         return functools.partial(current_stream, backend, index)
-    device, default = f"{backend.name}:0", backend.default_stream(0)
+    device = f"{backend.name}:0"
+
+    def beside_frameworks() -> Stream:
+        for framework in backend.frameworks:
+            if framework.active():
+                return framework.current_stream(index)
+        stream = _get().streams.get(device)
+        return backend.default_stream(0) if stream is None else stream
+
+    if backend.frameworks:
+        return beside_frameworks
+    default = backend.default_stream(0)
     return lambda: _get().streams.get(device, default)
 
 

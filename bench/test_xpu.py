@@ -29,11 +29,13 @@ def test_record(versus, stream):
     )
 
 
-def test_timed_pair(versus, stream):
-    queue = stream.to_dpctl()
+@pytest.mark.parametrize("events", ["new", "reused"])
+def test_timed_pair(versus, stream, events):
+    queue, kept = stream.to_dpctl(), (ge.xpu.Event(True), ge.xpu.Event(True))
+    reuse = events == "reused"
 
     def ours():
-        start, end = ge.xpu.Event(True), ge.xpu.Event(True)
+        start, end = kept if reuse else (ge.xpu.Event(True), ge.xpu.Event(True))
         start.record()
         end.record()
         end.synchronize()
@@ -44,7 +46,7 @@ def test_timed_pair(versus, stream):
         end.wait()
         return (end.profiling_info_end - start.profiling_info_end) / 1e6
 
-    versus("xpu: a timed pair", ours, "dpctl, two barriers", theirs, 1.3)
+    versus(f"xpu: a timed pair of {events} events", ours, "dpctl, two barriers", theirs, 1.3)
 
 
 def test_accuracy(row, stream):
@@ -63,6 +65,8 @@ def test_accuracy(row, stream):
         ours = start.elapsed_time(end, wait=True)
         return ours, (work.profiling_info_end - work.profiling_info_start) / 1e6
 
-    size = min(most, int(most * 10 / min(measure(most)[1] for _ in range(3))))
+    size = most
+    for _ in range(4):  # In whole pages: the runtime copies an odd size far more slowly.
+        size = min(most, int(size * 10 / min(measure(size)[1] for _ in range(3))) // 4096 * 4096)
     ours, theirs = map(statistics.median, zip(*(measure(size) for _ in range(21)), strict=True))
     row("xpu: time of a 10 ms copy", ours, "its own profiling times", theirs, "ms", 1.05, 0.95)

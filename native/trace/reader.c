@@ -165,9 +165,9 @@ int gev_trace_read(gev_trace *trace, const char **text, size_t *size) {
     gev_will_block();
     gev_lock();
     if (!trace->stopped_at && trace->backlog < TRACE_WAKING_BACKLOG)
-        gev_park(trace->parker, gev_deadline(READ_PERIOD), 0);
+        gev_park(trace->parker, gev_deadline(READ_PERIOD), false);
     else if (trace->stopped_at && !trace->points.first && !gev_list_empty(&trace->busy))
-        gev_park(trace->parker, gev_deadline(CLOSING_PERIOD), 0);
+        gev_park(trace->parker, gev_deadline(CLOSING_PERIOD), false);
     trace_point *points = trace->points.first;
     trace->points.first = NULL;
     trace->backlog = 0;

@@ -115,7 +115,7 @@ gev_trace *gev_trace_with_room(void) {
     int64_t deadline = gev_deadline(READER_PATIENCE);
     while ((trace = gev_trace_now) && gev_trace_full(trace) && !trace->stuck) {
         trace->stuck = gev_now() > deadline;
-        gev_park(parker, gev_deadline(GEV_MILLISECOND), 0);
+        gev_park(parker, gev_deadline(GEV_MILLISECOND), false);
     }
     gev_parker_give(parker);
     return trace;

@@ -1,12 +1,18 @@
+import gc
+
 import pytest
 
 import gpuevent as ge
+from tests.profiler.support import nobody_listening
 
 
 @pytest.fixture(autouse=True)
-def _stopped():
-    yield
-    ge.profiler.stop()
+def _quiet_and_stopped():
+    gc.freeze()  # With PyTorch loaded, each collection of a leak check would take half a second.
+    with nobody_listening():
+        yield
+        ge.profiler.stop()
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -5,14 +5,13 @@ import sys
 
 import pytest
 
+import gpuevent as ge
 from tests.profiler.reading import Trace
 from tests.support import ROOT
 
 
 def test_the_model_example_scores_sentences_and_traces_them(path, monkeypatch, capsys):
     pytest.importorskip("transformers")
-    import gpuevent as ge
-
     script = str(ROOT / "examples" / "profile_gpt2.py")
     monkeypatch.setattr(sys, "argv", [script, "--trace", str(path), "--torch-ops"])
     with ge.device("cpu"):

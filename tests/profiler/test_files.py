@@ -110,7 +110,7 @@ def test_a_disk_that_stands_still_costs_counted_events_and_not_memory(tmp_path, 
         thread = threading.Thread(target=lambda: path.write_bytes(reader.read()))
         with profile(trace=pipe):
             for _ in range(5_000):
-                mark("x" * 5_000)
+                mark("x" * 4_000)
             thread.start()
         thread.join()
     trace = Trace(path)

@@ -2,17 +2,13 @@
 
 import json
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from gpuevent.profiler import profile
 from tests.profiler.reading import MS, Trace
-from tests.support import LONG, run_cli
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs time namespaces")
+from tests.profiler.support import run_ranks
+from tests.support import run_cli
 
 
 @pytest.mark.parametrize(
@@ -39,25 +35,9 @@ def test_a_rank_writes_its_own_file(tmp_path, monkeypatch, given, written):
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    pytest.importorskip("torch")
-    probe = "unshare --map-root-user --time --fork true"
-    if subprocess.run(probe, shell=True, capture_output=True).returncode:
-        pytest.skip("this system does not allow a time namespace")
-    folder = tmp_path_factory.mktemp("job")
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    result = subprocess.run(
-        [*torchrun, Path(__file__).with_name("ranks_job.py"), folder],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-        timeout=4 * LONG,
-    )
-    assert result.returncode == 0, result.stderr
-    return folder
+    return run_ranks(tmp_path_factory.mktemp("job"))
 
 
-@linux_only
 @pytest.mark.parametrize("name", ["early.rank{}.json", "short.rank{}.json.gz"])
 def test_each_rank_is_placed_on_rank_0s_clock_within_the_error_that_it_states(job, name):
     traces = [Trace(job / name.format(rank)) for rank in (0, 1)]
@@ -70,12 +50,10 @@ def test_each_rank_is_placed_on_rank_0s_clock_within_the_error_that_it_states(jo
         assert before - error - 1 <= placed <= after + error + 1 and error < 20 * MS
 
 
-@linux_only
 def test_a_rank_that_profiles_alone_hangs_nothing_and_claims_no_offset(job):
     assert "job_ns" not in Trace(job / "alone.rank1.json").facts
 
 
-@linux_only
 def test_merged_ranks_leave_each_collective_together_and_the_straggler_is_named(job, path):
     ranks = [job / f"early.rank{rank}.json" for rank in (0, 1)]
     assert run_cli("merge", *ranks, "-o", path).returncode == 0

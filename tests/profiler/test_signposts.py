@@ -8,6 +8,7 @@ import time
 import pytest
 
 import gpuevent as ge
+from tests.backends import mps
 from tests.doubles.metal import double
 from tests.support import LONG, eventually, no_leaks, output_of
 
@@ -22,11 +23,12 @@ EXPECTED = {
 
 
 @pytest.fixture(autouse=True)
-def metal(need):
+def metal(need, _quiet_and_stopped):
     need("mps")
     ge.mps.synchronize()
     double.load().clear_signposts()
-    return double.load()
+    with double.load().mode(signposts_off=0):
+        yield double.load()
 
 
 def lane(name):
@@ -83,8 +85,6 @@ def test_each_end_has_the_id_of_its_begin_on_every_device(device):
 
 @pytest.mark.parametrize("mode", double.MODES)
 def test_every_interval_begins_before_it_ends_however_metal_behaves(mode):
-    from tests.backends import mps
-
     with mps.mode(mode), ge.profiler.profile():
         stream = ge.mps.Stream()
         for _ in range(20):

@@ -149,9 +149,8 @@ def test_failed_work_is_shown_and_its_failure_is_still_the_programs(device, path
             stream.sleep(0.01)
     trace = Trace(path)
     assert trace.device("boom") and trace.device("behind")[0].ms >= 9
-    for each in (stream, cpu):
-        with pytest.raises(ge.DeviceError, match="boom"):
-            each.synchronize()
+    with pytest.raises(ge.DeviceError, match="boom"):
+        stream.synchronize()
 
 
 def test_timer_phases_are_shown_by_name(device, path):

@@ -40,6 +40,8 @@ def _new_main(**attributes: object) -> dict[str, object]:
     """It stays `__main__` until exit, for pickle and for the program's threads."""
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main).update(attributes, __builtins__=builtins)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     return vars(main)
 
 

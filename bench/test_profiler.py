@@ -1,0 +1,122 @@
+"""What profiling costs: for a span, for a million of them, and for a real model."""
+
+import contextlib
+import runpy
+import statistics
+import time
+
+import pytest
+
+from gpuevent.profiler import profile, span
+from tests.profiler.reading import Trace
+from tests.profiler.support import nobody_listening, run_ranks
+from tests.support import ROOT, output_of
+
+
+@pytest.fixture(autouse=True)
+def _no_stand_in():
+    with nobody_listening():
+        yield
+
+
+def entering(block):
+    def enter():
+        with block("step"):
+            pass
+
+    return enter
+
+
+def test_a_span_while_profiling_is_off(versus):
+    nvtx = pytest.importorskip("nvtx")
+    versus("span, profiling off", entering(span), "nvtx.annotate", entering(nvtx.annotate), 1.2)
+
+
+def test_a_span_against_pytorch(versus, tmp_path):
+    torch = pytest.importorskip("torch")
+    peer = entering(torch.profiler.record_function)
+    theirs = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])
+    with theirs, profile(trace=tmp_path / "trace.json"):
+        versus("span, traced", entering(span), "torch record_function", peer, 1 / 3)
+
+
+def test_a_span_against_viztracer(versus, tmp_path):
+    viztracer = pytest.importorskip("viztracer")
+    # Not started, as under `viztracer --log_sparse`: it logs events and does not trace each call.
+    tracer = viztracer.VizTracer(verbose=0)
+    with profile(trace=tmp_path / "trace.json"):
+        versus(
+            "span, traced", entering(span), "viztracer log_event", entering(tracer.log_event), 0.5
+        )
+    assert tracer.parse() > 100, "the peer recorded nothing"
+
+
+def test_a_million_spans(row, tmp_path):
+    code = """
+        import resource, sys
+        from gpuevent.profiler import profile, span
+        def peak_mb():
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            return peak / (1e6 if sys.platform == "darwin" else 1e3)
+        before = peak_mb()
+        with profile(trace=sys.argv[1]):
+            for _ in range(1_000_000):
+                with span("step"):
+                    pass
+        print(peak_mb() - before)
+    """
+    # A forked child, because the peak of a process that was only exec'd starts at its parent's.
+    fresh = "import os\nif os.fork(): os._exit(os.wait()[1] and 1)\nif True:"
+    extra = float(
+        output_of(fresh + code, tmp_path / "trace.json", env={"GPUEVENT_MPS_LIBRARY": None})
+    )
+    with open(tmp_path / "trace.json", "rb") as file:
+        written = sum(b'"step"' in line for line in file)
+    (tmp_path / "trace.json").unlink()
+    row("a million spans, extra memory", extra, "limit", 100, "MB", at_most=1)
+    row("a million spans, written", written / 1e6, "made", 1, "M", at_least=1)
+
+
+def test_ranks_with_clocks_1000_s_apart(row, tmp_path):
+    job = run_ranks(tmp_path)
+    traces = [Trace(job / name) for name in ("early.rank1.json", "short.rank1.json.gz")]
+    error = max(trace.facts["job_error_ns"] for trace in traces)
+    row("rank alignment, bound on the error", error / 1e6, "limit", 1, "ms", at_most=1)
+
+
+def test_the_model_example(row, tmp_path):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    example = runpy.run_path(str(ROOT / "examples" / "profile_gpt2.py"))
+    tokenizer, model = example["load"]("cpu")
+    trace, cpu = tmp_path / "trace.json", [torch.profiler.ProfilerActivity.CPU]
+    ways = {
+        "off": contextlib.nullcontext,
+        "spans": lambda: profile(trace=trace),
+        "torch_ops": lambda: profile(trace=trace, torch_ops=True),
+        "torch.profiler": lambda: torch.profiler.profile(activities=cpu),
+    }
+
+    def milliseconds(way):
+        with ways[way]():
+            start = time.perf_counter()
+            example["perplexities"](tokenizer, model, example["BATCHES"][:2])
+            return (time.perf_counter() - start) * 1e3
+
+    def against_off(way, rounds):
+        """Neighbours in time are compared, in alternating order, which cancels drift."""
+        orders = ((way, "off"), ("off", way))
+        pairs = [{each: milliseconds(each) for each in orders[n % 2]} for n in range(rounds)]
+        return statistics.median(pair[way] / pair["off"] for pair in pairs)
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # Its threads spin, which makes times far noisier than 2%.
+    try:
+        for way in ways:
+            milliseconds(way)
+        off = statistics.median(milliseconds("off") for _ in range(3))
+        row("distilgpt2, spans traced", off * against_off("spans", 30), "off", off, "ms", 1.02)
+        for way in ("torch_ops", "torch.profiler"):
+            row(f"distilgpt2, {way}", off * against_off(way, 10), "off", off, "ms")
+    finally:
+        torch.set_num_threads(threads)

@@ -3,6 +3,8 @@
 import contextlib
 import runpy
 import statistics
+import sys
+import threading
 import time
 
 import pytest
@@ -44,6 +46,8 @@ def test_a_span_against_viztracer(versus, tmp_path):
     viztracer = pytest.importorskip("viztracer")
     # Not started, as under `viztracer --log_sparse`: it logs events and does not trace each call.
     tracer = viztracer.VizTracer(verbose=0)
+    sys.setprofile(None)  # It installs these hooks all the same.
+    threading.setprofile(None)
     with profile(trace=tmp_path / "trace.json"):
         versus(
             "span, traced", entering(span), "viztracer log_event", entering(tracer.log_event), 0.5
@@ -98,10 +102,11 @@ def test_the_model_example(row, tmp_path):
     }
 
     def milliseconds(way):
+        """Processor time, which counts the writer's thread too and no other process."""
         with ways[way]():
-            start = time.perf_counter()
+            start = time.process_time()
             example["perplexities"](tokenizer, model, example["BATCHES"][:2])
-            return (time.perf_counter() - start) * 1e3
+            return (time.process_time() - start) * 1e3
 
     def against_off(way, rounds):
         """Neighbours in time are compared, in alternating order, which cancels drift."""
@@ -115,8 +120,8 @@ def test_the_model_example(row, tmp_path):
         for way in ways:
             milliseconds(way)
         off = statistics.median(milliseconds("off") for _ in range(3))
-        row("distilgpt2, spans traced", off * against_off("spans", 30), "off", off, "ms", 1.02)
+        row("distilgpt2 cpu time, spans", off * against_off("spans", 30), "off", off, "ms", 1.02)
         for way in ("torch_ops", "torch.profiler"):
-            row(f"distilgpt2, {way}", off * against_off(way, 10), "off", off, "ms")
+            row(f"distilgpt2 cpu time, {way}", off * against_off(way, 10), "off", off, "ms")
     finally:
         torch.set_num_threads(threads)

@@ -1,5 +1,7 @@
 """A job for torchrun in which rank 1 is slow, and has the clocks of another host."""
 
+# ruff: noqa: E402
+# Rank 1 starts anew before it spends seconds on importing PyTorch.
 import os
 import sys
 import time

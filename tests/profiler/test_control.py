@@ -26,7 +26,7 @@ def test_a_profile_is_active_from_start_to_stop(mode):
 @pytest.mark.parametrize("mode", ["", "intervals", "interval,", "interval event"])
 def test_a_bad_mode_is_refused_by_name(mode, path):
     path.write_text("precious")
-    with pytest.raises(RuntimeError, match="invalid profiler mode .* use 'interval'"):
+    with pytest.raises(RuntimeError, match=r"invalid profiler mode .* use 'interval'"):
         start(mode, trace=path)
     assert not is_active() and path.read_text() == "precious"
 

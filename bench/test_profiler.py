@@ -42,17 +42,38 @@ def test_a_span_against_pytorch(versus, tmp_path):
         versus("span, traced", entering(span), "torch record_function", peer, 1 / 3)
 
 
-def test_a_span_against_viztracer(versus, tmp_path):
+def microseconds(block, calls=2000):
+    enter = entering(block)
+    start = time.perf_counter()
+    for _ in range(calls):
+        enter()
+    return (time.perf_counter() - start) / calls * 1e6
+
+
+@pytest.mark.parametrize("tracing_calls", [True, False])
+def test_a_span_against_viztracer(row, tmp_path, tracing_calls):
+    """Not with `versus`: a tracer hooks every Python call, which would slow our spans too.
+
+    One that is not started is what `viztracer --log_sparse` runs, and logs only events.
+    """
     viztracer = pytest.importorskip("viztracer")
-    # Not started, as under `viztracer --log_sparse`: it logs events and does not trace each call.
-    tracer = viztracer.VizTracer(verbose=0)
-    sys.setprofile(None)  # It installs these hooks all the same.
-    threading.setprofile(None)
+
+    def peer():
+        tracer = viztracer.VizTracer(verbose=0, tracer_entries=20_000, register_global=False)
+        if tracing_calls:
+            tracer.start()
+        cost = microseconds(tracer.log_event)
+        tracer.stop()
+        sys.setprofile(None)
+        threading.setprofile(None)
+        assert tracer.parse() >= 2000, "the peer recorded too little"
+        return cost
+
     with profile(trace=tmp_path / "trace.json"):
-        versus(
-            "span, traced", entering(span), "viztracer log_event", entering(tracer.log_event), 0.5
-        )
-    assert tracer.parse() > 100, "the peer recorded nothing"
+        rounds = [(microseconds(span), peer()) for _ in range(21)]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    name = "viztracer log_event" + ("" if tracing_calls else ", log_sparse")
+    row("span, traced", ours, name, theirs, "us", at_most=0.5)
 
 
 def test_a_million_spans(row, tmp_path):
@@ -96,6 +117,7 @@ def test_the_model_example(row, tmp_path):
     trace, cpu = tmp_path / "trace.json", [torch.profiler.ProfilerActivity.CPU]
     ways = {
         "off": contextlib.nullcontext,
+        "off again": contextlib.nullcontext,  # Shows the noise.
         "spans": lambda: profile(trace=trace),
         "torch_ops": lambda: profile(trace=trace, torch_ops=True),
         "torch.profiler": lambda: torch.profiler.profile(activities=cpu),
@@ -105,7 +127,7 @@ def test_the_model_example(row, tmp_path):
         """Processor time, which counts the writer's thread too and no other process."""
         with ways[way]():
             start = time.process_time()
-            example["perplexities"](tokenizer, model, example["BATCHES"][:2])
+            example["perplexities"](tokenizer, model, example["BATCHES"][:1])
             return (time.process_time() - start) * 1e3
 
     def against_off(way, rounds):
@@ -120,8 +142,8 @@ def test_the_model_example(row, tmp_path):
         for way in ways:
             milliseconds(way)
         off = statistics.median(milliseconds("off") for _ in range(3))
-        row("distilgpt2 cpu time, spans", off * against_off("spans", 30), "off", off, "ms", 1.02)
-        for way in ("torch_ops", "torch.profiler"):
-            row(f"distilgpt2 cpu time, {way}", off * against_off(way, 10), "off", off, "ms")
+        row("distilgpt2 cpu time, spans", off * against_off("spans", 100), "off", off, "ms", 1.02)
+        for way in ("torch_ops", "torch.profiler", "off again"):
+            row(f"distilgpt2 cpu time, {way}", off * against_off(way, 30), "off", off, "ms")
     finally:
         torch.set_num_threads(threads)

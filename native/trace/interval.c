@@ -61,8 +61,9 @@ static gev_trace *trace_of(trace_interval *interval) {
     return trace && trace->serial == interval->trace ? trace : NULL;
 }
 
+/* Locked. A point on such a stream needs no mark, which makes the commonest span the cheapest. */
 static bool is_idle_cpu(gev_stream *stream) {
-    return stream->driver->on_host && stream->driver->table.stream_query(stream->native) == GEV_OK;
+    return stream && stream->driver->stream_idle && stream->driver->stream_idle(stream->native);
 }
 
 /* Returns the point's fate. A graph capture runs nothing, and must not be given our marks. */
@@ -91,30 +92,28 @@ static uintptr_t begin(int kind, bool on_host, gev_stream *stream, const char *n
     bool refused = trace && !unnamed && (!interval || gev_trace_full(trace));
     if (refused) trace->dropped += on_host + (stream != NULL);
     uint64_t serial = trace && !refused ? trace->serial : 0;
-    gev_unlock();
     if (unnamed || !interval || !(serial || signposts)) {
+        gev_unlock();
         free(interval);
         return unnamed ? GEV_TRACE_UNNAMED_THREAD : GEV_TRACE_NOTHING;
     }
 
-    trace_point *host = interval->points[TRACE_HOST], *device = interval->points[TRACE_STREAM];
-    host->time = gev_now();
-    device->time = host->time + 1;
+    trace_point *device = interval->points[TRACE_STREAM];
+    interval->points[TRACE_HOST][0].time = gev_now();
+    device->time = interval->points[TRACE_HOST][0].time + 1;
+    interval->began_idle = is_idle_cpu(stream);
     int fate = stream ? TRACE_SHOWN : TRACE_OMITTED;
-    if (stream) interval->began_idle = is_idle_cpu(stream);
-    if (stream && (signposts || !interval->began_idle)) fate = stamp(device, stream);
+    if (signposts || (stream && !interval->began_idle)) {
+        gev_unlock();
+        if (stream) fate = stamp(device, stream);
+        if (device->mark) hold(interval);
+        if (signposts) gev_signpost_began(interval, device->mark);
+        gev_lock();
+    }
     if (fate == TRACE_SHOWN) gev_retain(interval->stream = stream);
-    gev_mark *mark = device->mark;
-    if (mark) hold(interval);
-    if (signposts && kind == GEV_TRACE_MARK)
-        gev_signpost_instant(name);
-    else if (signposts)
-        gev_signpost_began(interval, mark);
-
-    gev_lock();
     if ((trace = gev_trace_now) && trace->serial == serial) {
         interval->id = gev_ticket();
-        host->track = thread;
+        interval->points[TRACE_HOST][0].track = thread;
         if (fate == TRACE_SHOWN && (device->track = gev_trace_stream_track(trace, stream))) {
             device->track->commands += is_command(kind);
             interval->commands = device->track->commands - is_command(kind);
@@ -123,8 +122,8 @@ static uintptr_t begin(int kind, bool on_host, gev_stream *stream, const char *n
         }
         queue_beginning(trace, interval);
     }
+    gev_release_locked(device->mark);
     gev_unlock();
-    gev_release(mark);
     if (kind != GEV_TRACE_MARK) return (uintptr_t)interval;
     gev_trace_release(interval);
     return GEV_TRACE_NOTHING;
@@ -139,29 +138,32 @@ static trace_interval *interval_of(uintptr_t token) {
     return interval && interval->epoch == gev_epoch ? interval : NULL;
 }
 
+static void end_with_mark(trace_interval *interval, gev_stream *stream) {
+    trace_point *point = &interval->points[TRACE_STREAM][1];
+    point->time = gev_now();
+    point->ends = true;
+    point->fate = (unsigned char)stamp(point, stream);
+    if (point->mark) hold(interval);
+    if (interval->signpost) gev_signpost_ended_on_stream(interval, point->mark);
+}
+
 static void end(trace_interval *interval, bool on_host) {
     trace_point *host = &interval->points[TRACE_HOST][1];
     trace_point *device = &interval->points[TRACE_STREAM][1];
     gev_stream *stream = interval->stream;
-    bool idle = stream && is_idle_cpu(stream);
-    gev_mark *mark = NULL;
-    int64_t now = gev_now();
-    if (stream) {
-        interval->stream = NULL;
-        device->time = now;
-        device->ends = true;
-        if (interval->signpost || (!idle && gev_trace_now)) device->fate = stamp(device, stream);
-        if ((mark = device->mark)) {
-            hold(interval);
-            now = gev_now();
-        }
-        if (interval->signpost) gev_signpost_ended_on_stream(interval, mark);
-    }
-    if (on_host && interval->signpost) gev_signpost_ended(interval);
-
+    interval->stream = NULL;
     gev_lock();
+    bool idle = is_idle_cpu(stream);
+    if (interval->signpost || (stream && !idle && trace_of(interval))) {
+        gev_unlock();
+        if (stream) end_with_mark(interval, stream);
+        if (on_host && interval->signpost) gev_signpost_ended(interval);
+        gev_lock();
+    }
+    int64_t now = gev_now();
     gev_trace *trace = trace_of(interval);
     if (trace && stream && interval->sides[TRACE_STREAM]) {
+        if (!device->mark) device->time = now;
         /* A cpu stream that did nothing would only repeat the host's interval. */
         if (idle && interval->began_idle &&
             interval->commands == interval->points[TRACE_STREAM][0].track->commands)
@@ -172,9 +174,9 @@ static void end(trace_interval *interval, bool on_host) {
         host->time = now;
         queue(trace, interval, TRACE_HOST, true);
     }
+    if (stream) gev_release_locked(device->mark);
+    gev_release_locked(stream);
     gev_unlock();
-    gev_release(mark);
-    gev_release(stream);
 }
 
 void gev_trace_end_on_stream(uintptr_t token) {

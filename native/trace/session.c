@@ -3,8 +3,10 @@
 #include "trace.h"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #define LONGEST_BACKLOG (8 << 20)
+#define RECORDINGS_SIZE (TRACE_RECORDINGS * sizeof(trace_recording))
 #define READER_PATIENCE (2 * GEV_SECOND)
 
 _Atomic(gev_trace *) gev_trace_now;
@@ -21,6 +23,15 @@ static void stop_recording(void) {
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, stop_recording); }
 
+/* Mapped, so that it costs only the pages that are used: calloc may have to clear them all. */
+static trace_recording *new_recordings(void) {
+    void *table =
+        mmap(NULL, RECORDINGS_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (table != MAP_FAILED) return table;
+    gev_fail(GEV_E_MEMORY, "there is no memory for a trace");
+    return NULL;
+}
+
 gev_trace *gev_trace_start(int64_t origin, int pid) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
@@ -28,7 +39,7 @@ gev_trace *gev_trace_start(int64_t origin, int pid) {
     if (!trace) return NULL;
     *trace = (gev_trace){.serial = gev_ticket(), .epoch = gev_epoch, .origin = origin, .pid = pid};
     gev_list_init(&trace->busy);
-    trace->recordings = gev_alloc(TRACE_RECORDINGS * sizeof *trace->recordings);
+    trace->recordings = new_recordings();
     gev_lock();
     if (gev_trace_now) {
         gev_fail(GEV_E_STATE, "a trace is being recorded already");
@@ -61,7 +72,7 @@ void gev_trace_free(gev_trace *trace) {
     if (trace->parker) gev_parker_give(trace->parker);
     gev_unlock();
     for (trace_track *track; (track = trace->tracks); free(track)) trace->tracks = track->next;
-    free(trace->recordings);
+    if (trace->recordings) munmap(trace->recordings, RECORDINGS_SIZE);
     free(trace->text);
     free(trace);
 }

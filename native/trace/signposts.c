@@ -32,8 +32,6 @@ void gev_signposts_use(const gev_signposts *table, int wanted) {
 
 bool gev_signposts_wanted(void) { return modes && emit.enabled(); }
 
-void gev_signpost_instant(const char *label) { emit.event(TRACE_HOST, label, NAN); }
-
 static void emit_begin(trace_signpost *signpost, int side) {
     if (signpost->modes & GEV_SIGNPOST_INTERVAL)
         emit.begin(signpost->ids[side] = emit.new_id(), side, signpost->interval->name);
@@ -72,6 +70,10 @@ static void watch(trace_signpost *signpost, station *at, gev_mark *mark) {
 }
 
 void gev_signpost_began(trace_interval *interval, gev_mark *mark) {
+    if (interval->kind == GEV_TRACE_MARK) {
+        emit.event(TRACE_HOST, interval->name, NAN);
+        return;
+    }
     trace_signpost *signpost = interval->signpost = calloc(1, sizeof *signpost);
     if (!signpost) return;
     signpost->interval = interval;

@@ -129,7 +129,6 @@ void gev_trace_release(trace_interval *interval); /* Without the lock. */
 /* signposts.c. All without the lock. */
 
 bool gev_signposts_wanted(void);
-void gev_signpost_instant(const char *label);
 /* `mark` is borrowed, and NULL if the stream has no such point. */
 void gev_signpost_began(trace_interval *interval, gev_mark *mark);
 void gev_signpost_ended_on_stream(trace_interval *interval, gev_mark *mark);

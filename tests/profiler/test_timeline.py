@@ -47,6 +47,17 @@ def test_a_streams_interval_agrees_with_events_around_and_inside_it(device, path
     assert first.elapsed_time(last) - 2 < shown.ms < before.elapsed_time(after, wait=True) + 2
 
 
+def test_each_span_follows_the_stream_that_is_current(path):
+    first, second = ge.Stream("cpu"), ge.Stream("cpu")
+    with profile(trace=path), first.hold(LONG), second.hold(LONG):
+        for current, given in [(first, None), (second, None), (second, first), (first, None)]:
+            with current, span("outer"), span("inner", stream=given):
+                pass
+    launches, shown = Trace(path).host("inner"), Trace(path).device("inner")
+    tracks = [each.track for launch in launches for each in shown if launch.points_to(each)]
+    assert tracks == [track_of(each) for each in (first, second, first, first)]
+
+
 def test_the_trace_says_when_and_where_it_was_made(path):
     before = time.time_ns()
     with profile(trace=path):

@@ -13,7 +13,6 @@ from gpuevent._arguments import NEVER
 from gpuevent._native import NULL, PENDING, Handle, check, lib, text
 from gpuevent._stream import Stream, as_stream
 from gpuevent._waiting import wait_for_one
-from gpuevent.backend import Backend
 from gpuevent.cpu import _backend as _cpu
 from gpuevent.profiler import _nvtx
 from gpuevent.profiler._text import as_json, label
@@ -28,8 +27,8 @@ Token: TypeAlias = "int | Callable[[bool], None]"
 
 SPAN: int = lib.GEV_TRACE_SPAN
 OP: int = lib.GEV_TRACE_OP
-_UNNAMED: int = lib.GEV_TRACE_UNNAMED_THREAD
-_begin, _end, _now_current = lib.gev_trace_begin, lib.gev_trace_end, _current._get
+UNNAMED: int = lib.GEV_TRACE_UNNAMED_THREAD
+_begin, _end = lib.gev_trace_begin, lib.gev_trace_end
 
 
 def _thread_name() -> str:
@@ -42,7 +41,7 @@ def _thread_name() -> str:
 
 def _begin_named(kind: int, stream: Handle, name: bytes, args: bytes = b"") -> int:
     token: int = _begin(kind, stream, name, args)
-    while token == _UNNAMED:
+    while token == UNNAMED:
         check(lib.gev_trace_name_thread(label(_thread_name())))
         token = _begin(kind, stream, name, args)
     return token
@@ -74,29 +73,21 @@ class Recorder:
 
     def __init__(self, wait_until_completed: bool, tracing: bool) -> None:
         self._waits, self._tracing = wait_until_completed, tracing
-        self._default_backend: Backend | None = None
-        self._cpu_stream = _current.stream_finder(_cpu, None)
-
-    def _current_stream(self) -> Stream:
-        backend = _now_current().backend
-        if backend is None:
-            backend = self._default_backend = _current.current_backend()
-        return _current.current_stream(backend)
+        self.shortcut: tuple[_current.Current | None, Handle] = None, NULL
+        """While this is what is current, a span needs nothing but this cpu stream's handle."""
 
     def begin(self, name: str, where: object, args: Mapping[str, object]) -> Token:
+        current = _current._get()
         if where is not None:
             stream = as_stream(where)
-        elif (_now_current().backend or self._default_backend) is _cpu:
-            stream = self._cpu_stream()
         else:
-            stream = self._current_stream()
+            stream = _current.current_stream(_current.current_backend())
         details = as_json(args) if args and self._tracing else b""
         if stream._backend is not _cpu or self._waits:
             return self._begin_in_full(SPAN, stream, name, details, self._waits)
-        token: int = _begin(SPAN, stream._handle, label(name), details)
-        if token == _UNNAMED:
-            return _begin_named(SPAN, stream._handle, label(name), details)
-        return token
+        if where is None:
+            self.shortcut = current, stream._handle
+        return _begin_named(SPAN, stream._handle, label(name), details)
 
     def _begin_in_full(
         self, kind: int, stream: Stream, name: str, details: bytes, waits: bool

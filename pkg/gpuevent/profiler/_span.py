@@ -9,13 +9,14 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, TypeVar, cast
 
-from gpuevent import _observer
+from gpuevent import _current, _observer
 from gpuevent._native import lib
-from gpuevent.profiler._recorder import Recorder, Token
+from gpuevent.profiler._recorder import SPAN, UNNAMED, Recorder, Token
+from gpuevent.profiler._text import label
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_end = lib.gev_trace_end
+_begin, _end, _now_current = lib.gev_trace_begin, lib.gev_trace_end, _current._get
 
 
 def _check_name(name: object) -> None:
@@ -38,14 +39,15 @@ class span:
     `args` go into the trace. It does nothing while no profile is running.
     """
 
-    _token: Token = 0
-    # Entries made while it is open already, by thread or task.
-    _others: dict[object, list[Token]] | None = None
+    __slots__ = ("__weakref__", "_args", "_name", "_others", "_stream", "_token")
 
     def __init__(self, name: str, *, stream: object = None, **args: object) -> None:
         if type(name) is not str:
             _check_name(name)
         self._name, self._stream, self._args = name, stream, args
+        self._token: Token = 0
+        # Entries made while it is open already, by thread or task.
+        self._others: dict[object, list[Token]] | None = None
 
     def __enter__(self) -> None:
         recorder: Recorder | None = _observer.active  # type: ignore[assignment]
@@ -53,15 +55,23 @@ class span:
             if self._token:
                 self._enter_again(0)
             return
-        token = recorder.begin(self._name, self._stream, self._args)
+        current, handle = recorder.shortcut
+        if (
+            current is not _now_current()
+            or self._stream is not None
+            or self._args
+            or (token := _begin(SPAN, handle, label(self._name), b"")) == UNNAMED
+        ):
+            token = recorder.begin(self._name, self._stream, self._args)
         if self._token or self._others:
             self._enter_again(token)
         else:
             self._token = token
 
     def _enter_again(self, token: Token) -> None:
-        others = vars(self).setdefault("_others", {})
-        others.setdefault(_caller(), []).append(token)
+        if self._others is None:
+            self._others = {}
+        self._others.setdefault(_caller(), []).append(token)
 
     def _leave_again(self, others: dict[object, list[Token]]) -> Token | None:
         caller = _caller()

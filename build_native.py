@@ -35,8 +35,6 @@ COMMON_FLAGS = ["-O2", "-g", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra",
 # What the binding needs besides the headers. native/python/shim.h defines it.
 SHIM_DECLARATIONS = """
 int gevpy_init(void);
-void gevpy_finalize(void *handle);
-void gevpy_stop_finalizers(void);
 extern "Python" void gevpy_run_notifier(void);
 extern "Python" void gevpy_run_tasks(void);
 """

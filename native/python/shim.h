@@ -5,6 +5,7 @@
  * taken back only on the way out, so never while a lock of ours is held. */
 #include "core/gpuevent_host.h"
 #include "core/spin.h"
+#include "finalizer.h"
 
 #include <stdatomic.h>
 
@@ -57,15 +58,7 @@ static void gevpy_run_notifier(void);
 static void gevpy_run_tasks(void);
 
 static int gevpy_init(void) {
+    if (!add_own()) return GEV_E_MEMORY;
     Py_AtExit(gev_exit_halt);
     return gev_init(&(gev_host){gil_drop, gevpy_run_notifier, gevpy_run_tasks});
 }
-
-/* While the interpreter is torn down, finalizers run for handles that are still in use. */
-static int finalizers_off;
-
-static void gevpy_finalize(void *handle) {
-    if (!finalizers_off) gev_release(handle);
-}
-
-static void gevpy_stop_finalizers(void) { finalizers_off = 1; }

@@ -83,7 +83,6 @@ def _at_exit() -> None:
         _finish_everything()
     finally:
         lib.gev_exit_finish()
-        lib.gevpy_stop_finalizers()
         _abandon_futures("the interpreter exited before the work was complete")
 
 

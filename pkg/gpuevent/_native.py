@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from gpuevent.errors import DeviceError, TimingError, UnavailableError
@@ -53,28 +53,13 @@ def check(status: int) -> int:
     return status
 
 
-class _Finalizer(weakref.ref):  # type: ignore[type-arg]
-    __slots__ = ()
-    __hash__ = object.__hash__  # Two handles on one object are equal, but each has a finalizer.
-
-
-_finalizers: dict[_Finalizer, Any] = {}
-_fire = _finalizers.pop
-_gc, _cast, _POINTER, _finalize = ffi.gc, ffi.cast, ffi.typeof("void *"), lib.gevpy_finalize
-
-
-def own(handle: Handle) -> Handle:
-    """Take over the reference that a native call returned, or raise that call's error.
-
-    This is `weakref.finalize` without its bytecode, in which Python would print and lose a Ctrl-C:
-    the callback is `dict.pop`, and dropping the popped value calls C. The finalizer watches the
-    handle and not its owner, because the collector runs weakref callbacks before any `__del__` in
-    the same cycle, and a user's `__del__` may still use the event.
-    """
-    if not handle:
-        raise last_error()
-    _finalizers[_Finalizer(handle, _fire)] = _gc(_cast(_POINTER, handle), _finalize)
-    return handle
-
-
+_cffi.pointer_type, _cffi.last_error = ffi.typeof("void *"), last_error
 check(lib.gevpy_init())
+
+own: Callable[[Handle], Handle] = _cffi.own
+"""Take over the reference that a native call returned, or raise that call's error.
+
+This is `weakref.finalize` without its bytecode, in which Python would print and lose a Ctrl-C. The
+finalizer watches the handle and not its owner, because the collector runs weakref callbacks before
+any `__del__` in the same cycle, and a user's `__del__` may still use the event.
+"""

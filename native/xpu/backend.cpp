@@ -79,6 +79,6 @@ int gev_xpu_event_address(gev_event *event, uintptr_t *address) {
     return xpu::guarded<xpu::event_address>(event, address);
 }
 
-int gev_xpu_event_adopt(gev_event *event, uintptr_t address, int device) {
-    return xpu::guarded<xpu::event_adopt>(event, address, device);
+int gev_xpu_event_adopt(gev_event *event, uintptr_t address, int device, int located) {
+    return xpu::guarded<xpu::event_adopt>(event, address, device, located);
 }

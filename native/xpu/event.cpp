@@ -4,17 +4,30 @@
 namespace xpu {
 namespace {
 
-uint64_t time_of(void *event) {
+uint64_t time_of(const Event &event) {
+    if (!event.located)
+        throw Error(GEV_E_TIMING,
+                    "a dpctl event cannot be timed, because it does not say which device's clock "
+                    "it is on: record an event with enable_timing=True on its queue");
     try {
-        return static_cast<Event *>(event)
-            ->sycl.get_profiling_info<sycl::info::event_profiling::command_end>();
+        return event.sycl.get_profiling_info<sycl::info::event_profiling::command_end>();
     } catch (const sycl::exception &error) {
-        if (static_cast<Event *>(event)->queue) throw;
+        if (event.queue) throw;
         throw Error(GEV_E_TIMING,
                     std::string("the other library's event has no time: create it with "
                                 "enable_timing=True, or its queue with enable_profiling (") +
                         error.what() + ")");
     }
+}
+
+/* For a command that its driver has aborted, the runtime gives a status that SYCL has no name for.
+ */
+bool is_complete(const sycl::event &event) {
+    using Status = sycl::info::event_command_status;
+    constexpr int ABORTED = 4; /* UR_EVENT_STATUS_ERROR. */
+    const Status status = event.get_info<sycl::info::event::command_execution_status>();
+    if (int(status) == ABORTED) throw Error(GEV_E_DEVICE, "the driver has aborted the queued work");
+    return status == Status::complete;
 }
 
 } // namespace
@@ -28,20 +41,25 @@ int record(void *stream, gev_mark *, uint32_t flags, void **event) {
                     "an event with enable_timing=True cannot be recorded on this SYCL "
                     "queue, because its device has no profiling tags: create the "
                     "queue with the enable_profiling property");
+    const int64_t submitted = core->now();
     sycl::event made = timed ? sycl::ext::oneapi::experimental::submit_profiling_tag(queue->sycl)
                              : queue->sycl.ext_oneapi_submit_barrier();
-    *event = new Event(std::move(made), queue, ++queue->recordings);
+    auto *recording = new Event(std::move(made), queue, ++queue->recordings);
+    recording->submitted = submitted;
+    *event = recording;
     return captured ? GEV_CAPTURED : GEV_OK;
 }
 
 int query(void *native) {
     Event &event = *static_cast<Event *>(native);
-    if (event.sycl.get_info<sycl::info::event::command_execution_status>() !=
-        sycl::info::event_command_status::complete) {
-        if (event.queue && !event.flushed.exchange(true) && !event.queue->capturing())
+    if (!is_complete(event.sycl)) {
+        if (event.queue && !event.flushed && !event.queue->capturing()) {
+            event.flushed = true;
             event.queue->flush();
+        }
         return GEV_PENDING;
     }
+    if (!event.found) event.found = core->now();
     if (event.queue) {
         collect_errors(*event.queue);
         event.queue->errors->throw_for(event.recording);
@@ -51,15 +69,26 @@ int query(void *native) {
 
 /* Reading a time waits for the event, but the core asks only about complete ones. */
 int elapsed(void *start, void *end, double *elapsed_ms) {
-    *elapsed_ms = double(int64_t(time_of(end) - time_of(start))) / 1e6;
+    const Event &from = *static_cast<Event *>(start), &to = *static_cast<Event *>(end);
+    const int64_t time = int64_t(time_of(to) - time_of(from));
+    auto window = [](const Event &event) {
+        return Window{event.submitted, event.found ? event.found.load() : core->now()};
+    };
+    if (!is_possible(time, window(from), window(to)))
+        throw Error(GEV_E_TIMING,
+                    "the device gives " + std::to_string(time / 1'000'000) +
+                        " ms, which the host's clock rules out: its counter has wrapped or been "
+                        "reset between the two events, so measure again");
+    *elapsed_ms = double(time) / 1e6;
     return GEV_OK;
 }
 
 int wait(void *stream, void *native) {
     Queue &queue = queue_of(stream);
     const Event &event = *static_cast<Event *>(native);
-    /* SYCL bridges two contexts with a host task, which blocks the one thread that those have. */
-    if (event.queue && event.queue->context != queue.context) return GEV_DECLINED;
+    /* Between two contexts the runtime fails, or blocks the one thread that host tasks have. */
+    const sycl::context &context = event.queue ? event.queue->context : queue.device.context;
+    if (!event.located || context != queue.context) return GEV_DECLINED;
     queue.sycl.ext_oneapi_submit_barrier({event.sycl});
     return GEV_OK;
 }
@@ -74,9 +103,10 @@ int event_address(gev_event *event, uintptr_t *address) {
     return status;
 }
 
-int event_adopt(gev_event *event, uintptr_t address, int device) {
+int event_adopt(gev_event *event, uintptr_t address, int device, int located) {
     device_at(device);
     auto adopted = std::make_unique<Event>(event_at(address));
+    adopted->located = located;
     gev_mark *mark = core->mark_new(&table, device, core->event_flags(event), adopted.get());
     if (!mark) return core->error_status();
     adopted.release();

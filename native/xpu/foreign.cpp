@@ -42,6 +42,11 @@ const sycl::queue &queue_at(uintptr_t address) {
     return *reinterpret_cast<const sycl::queue *>(address);
 }
 
+bool is_shared(const sycl::queue &queue) {
+    return static_cast<const std::shared_ptr<void> *>(static_cast<const void *>(&queue))
+               ->use_count() > 1;
+}
+
 const sycl::event &event_at(uintptr_t address) {
     static const uintptr_t type = type_of(sycl::event());
     check_type(address, type, "sycl::event");

@@ -17,8 +17,9 @@ GEV_EXPORT int gev_xpu_flush_cache(gev_stream *stream);
 
 /* The sycl::event of the latest recording, good until the next one; 0 if there is none. */
 GEV_EXPORT int gev_xpu_event_address(gev_event *event, uintptr_t *address);
-/* Makes a copy of the sycl::event at `address` the latest recording. */
-GEV_EXPORT int gev_xpu_event_adopt(gev_event *event, uintptr_t address, int device);
+/* Makes a copy of the sycl::event at `address` the latest recording. `located` says that it is
+ * known to be of that device and of the default context. */
+GEV_EXPORT int gev_xpu_event_adopt(gev_event *event, uintptr_t address, int device, int located);
 
 #ifdef __cplusplus
 }

@@ -22,11 +22,13 @@ template <typename... More> sycl::property_list in_order(int priority, More... m
     return {ordered, priorities::priority_normal(), more...};
 }
 
+/* Not one that another library has a copy of: its work would be in the new stream's times. */
 std::shared_ptr<Queue> take_spare(Device &device, int priority) {
     std::lock_guard lock(device.mutex);
     auto &spare = device.spare_queues;
-    auto found = std::find_if(spare.begin(), spare.end(),
-                              [&](const auto &queue) { return queue->priority == priority; });
+    auto found = std::find_if(spare.begin(), spare.end(), [&](const auto &queue) {
+        return queue->priority == priority && !is_shared(queue->sycl);
+    });
     if (found == spare.end()) return nullptr;
     std::shared_ptr<Queue> queue = std::move(*found);
     spare.erase(found);
@@ -83,6 +85,8 @@ int stream_open(int device, int kind, gev_stream_info *info, void **stream) {
         foreign ? foreign_queue(device, info->handle)
                 : new_queue(device_at(device), std::clamp<int>(info->priority, HIGH, LOW));
     if (!foreign) info->handle = reinterpret_cast<uintptr_t>(&queue->sycl);
+    ignore_earlier_strays(*queue);
+    if (foreign) queue->exposed = true;
     info->priority = queue->priority;
     info->least_priority = LOW;
     info->greatest_priority = HIGH;
@@ -119,9 +123,11 @@ int stream_query(void *stream) {
 
 int stream_expose(gev_stream *stream) {
     void *native;
-    int status = core->stream_native(&table, stream, &native);
-    if (!status) queue_of(native).exposed = true;
-    return status;
+    if (int status = core->stream_native(&table, stream, &native)) return status;
+    Queue &queue = queue_of(native);
+    if (!queue.exposed) ignore_earlier_strays(queue);
+    queue.exposed = true;
+    return GEV_OK;
 }
 
 int capturing(void *stream) { return queue_of(stream).capturing() ? GEV_CAPTURED : GEV_OK; }

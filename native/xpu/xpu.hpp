@@ -4,6 +4,7 @@
 
 #include "gpuevent_backend.h"
 #include "gpuevent_xpu.h"
+#include "window.hpp"
 
 #include <atomic>
 #include <memory>
@@ -67,6 +68,8 @@ int flush_cache(gev_stream *stream);
 
 const sycl::queue &queue_at(uintptr_t address);
 const sycl::event &event_at(uintptr_t address);
+/* Whether anything else has a copy of the queue. */
+bool is_shared(const sycl::queue &queue);
 
 /* errors.cpp */
 
@@ -86,6 +89,7 @@ class Errors {
 };
 
 void collect_errors(Queue &queue);
+void ignore_earlier_strays(Queue &queue);
 
 /* stream.cpp */
 
@@ -103,7 +107,8 @@ struct Queue {
     const int priority;
     const bool can_time;
     std::atomic<uint64_t> recordings{0};
-    std::atomic<bool> exposed{false};
+    std::atomic<bool> exposed{false}; /* Whether other libraries can put work on it. */
+    std::atomic<uint64_t> strays_seen{0};
 };
 
 struct Stream {
@@ -130,6 +135,10 @@ struct Event {
     const std::shared_ptr<Queue> queue; /* Empty for another library's event. */
     const uint64_t recording;
     std::atomic<bool> flushed{false};
+    bool located = true; /* Otherwise it may be of any device and context. */
+    /* The host's clock before it was submitted, and when it was first found complete. */
+    int64_t submitted = 0;
+    std::atomic<int64_t> found{0};
 };
 
 int record(void *stream, gev_mark *mark, uint32_t flags, void **event);
@@ -137,7 +146,7 @@ int query(void *event);
 int elapsed(void *start, void *end, double *elapsed_ms);
 int wait(void *stream, void *event);
 int event_address(gev_event *event, uintptr_t *address);
-int event_adopt(gev_event *event, uintptr_t address, int device);
+int event_adopt(gev_event *event, uintptr_t address, int device, int located);
 
 /* opencl.cpp and level_zero.cpp */
 

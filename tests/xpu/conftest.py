@@ -43,6 +43,7 @@ def client(need):
         partial.replace(library)
     loaded = ctypes.CDLL(str(library))
     loaded.rethrowing_queue.restype = ctypes.c_size_t
+    loaded.aborted_event.restype = ctypes.c_size_t
     loaded.begin_capture.restype = ctypes.c_void_p
     loaded.end_capture.argtypes = [ctypes.c_void_p]
     return loaded

@@ -45,7 +45,20 @@ def test_a_pair_of_events_encloses_the_operations_own_times(dpctl, stream):
     inner = (work.profiling_info_end - work.profiling_info_start) / 1e6
     outer = (after.profiling_info_end - before.profiling_info_end) / 1e6
     assert 0 < inner <= start.elapsed_time(end) <= outer
-    assert inner <= start.elapsed_time(work) <= start.elapsed_time(end)
+
+
+def test_a_dpctl_event_gives_no_time_from_another_devices_clock(dpctl, stream, need):
+    need("opencl")
+    device = _runtimes.dpctl_device(_runtimes.POCL_PLATFORM)
+    queue = dpctl.SyclQueue(device, property=("in_order", "enable_profiling"))
+    with pytest.raises(ge.TimingError, match=r"which device's clock.*enable_timing=True"):
+        timed(stream).elapsed_time(queue.submit_barrier(), wait=True)
+
+
+def test_a_new_stream_is_not_a_queue_that_dpctl_still_has(dpctl):
+    with no_leaks():
+        queue = ge.xpu.Stream(priority=-1).to_dpctl()
+    assert queue not in [each.to_dpctl() for each in [ge.xpu.Stream(priority=-1) for _ in range(8)]]
 
 
 def test_a_stream_sees_work_that_dpctl_queued_behind_its_back(new_queue, stream):
@@ -83,6 +96,11 @@ def test_a_queue_in_another_context_waits_and_is_held(dpctl, stream):
         with pytest.raises(TimeoutError):
             other.synchronize(0.05)
     other.synchronize(LONG)
+    with other.hold(LONG):
+        stream.wait_event(queue.submit_barrier())
+        with pytest.raises(TimeoutError):
+            stream.synchronize(0.05)
+    stream.synchronize(LONG)
 
 
 def test_an_out_of_order_queue_is_refused(new_queue):
@@ -96,8 +114,6 @@ def test_an_unprofiled_queue_takes_only_events_without_timing(new_queue, stream)
     with pytest.raises(ge.TimingError, match=r"enable_timing=True.*enable_profiling"):
         event.record(queue)
     assert event.elapsed_time(timed(stream), wait=True) >= 0
-    with pytest.raises(ge.TimingError, match="enable_profiling"):
-        event.elapsed_time(queue.submit_barrier(), wait=True)
     ge.Stream.from_external(queue).record_event().synchronize(LONG)
 
 

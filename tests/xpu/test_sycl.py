@@ -9,6 +9,7 @@ import threading
 import pytest
 
 import gpuevent as ge
+from gpuevent.xpu._events import DpctlEvent
 from tests.support import LONG, eventually, no_leaks, output_of, run_cli, run_python, timed
 
 pytestmark = pytest.mark.linux
@@ -114,7 +115,35 @@ def test_no_thread_misses_an_asynchronous_error(client, stream):
     assert len(raised) == 60
 
 
-def test_an_error_that_a_foreign_queues_handler_throws_is_raised(client, stream):
+@pytest.fixture
+def strays(stream):
+    """For a test whose errors reach every stream in use: takes them, so that no later test does."""
+    yield
+
+    def clean():
+        with contextlib.suppress(ge.DeviceError):
+            ge.xpu.synchronize(timeout=LONG)
+            return True
+
+    eventually(clean)
+
+
+@pytest.mark.parametrize("handler", ["none", "rethrowing"])
+def test_a_foreign_queues_error_hides_no_other(client, stream, new_queue, strays, handler):
+    queue = new_queue("in_order") if handler == "none" else client.rethrowing_queue(stream)
+    failing = [ge.Stream.from_external(queue, "xpu:0"), *(ge.xpu.Stream() for _ in range(3))]
+    for each in failing:
+        client.fail(each, b"lost")
+    for each in reversed(failing):
+        with pytest.raises(ge.DeviceError):
+            each.synchronize(LONG)
+        each.synchronize(LONG)
+    later = ge.xpu.Stream()
+    client.run_host_task(later)
+    ge.wait_all([later.record_event()], LONG)
+
+
+def test_an_error_that_a_foreign_queues_handler_throws_is_raised(client, stream, strays):
     foreign = ge.xpu.get_stream_from_external(client.rethrowing_queue(stream), 0)
     client.fail(foreign, b"theirs")
     with pytest.raises(ge.DeviceError, match="theirs"):
@@ -122,7 +151,9 @@ def test_an_error_that_a_foreign_queues_handler_throws_is_raised(client, stream)
     foreign.synchronize(LONG)
 
 
-def test_an_error_on_a_queue_with_no_handler_does_not_end_the_process(client, new_queue, capfd):
+def test_an_error_on_a_queue_with_no_handler_does_not_end_the_process(
+    client, new_queue, capfd, strays
+):
     foreign = ge.Stream.from_external(new_queue("in_order"))
     for _ in range(2):
         client.fail(foreign, b"unhandled")
@@ -139,6 +170,39 @@ def test_std_terminate_from_anywhere_else_still_ends_the_process(stream):
         ctypes.CDLL("libstdc++.so.6")._ZSt9terminatev()
     """
     assert run_python(code).returncode == -signal.SIGABRT
+
+
+def test_a_handler_that_means_to_end_the_process_does(client):
+    code = f"""
+        import ctypes, gpuevent as ge
+        stream, client = ge.xpu.Stream(), ctypes.CDLL({client._name!r})
+        client.terminating_queue.restype = ctypes.c_size_t
+        foreign = ge.xpu.get_stream_from_external(client.terminating_queue(stream), 0)
+        client.fail(foreign, b"fatal")
+        foreign.synchronize()
+    """
+    assert run_python(code).returncode == -signal.SIGABRT
+
+
+def test_work_that_the_driver_aborted_is_an_error_and_no_endless_wait(client, stream):
+    event = DpctlEvent(None, client.aborted_event(stream))
+    with pytest.raises(ge.DeviceError, match="aborted"):
+        event.synchronize(LONG)
+
+
+@pytest.mark.parametrize(
+    ("elapsed", "start", "end", "possible"),
+    [
+        (0.01, (5, 6), (5, 6), True),
+        (-3, (8, 8), (5, 5), True),
+        (3630, (0, 0), (3600, 3600), True),
+        (0.01 - 223, (5, 6), (5, 6), False),
+        (0.01 + 223, (5, 6), (5, 6), False),
+        (300 - 223, (0, 1), (300, 301), False),
+    ],
+)
+def test_a_wrapped_counter_is_told_from_a_time(client, elapsed, start, end, possible):
+    assert client.is_possible((ctypes.c_double * 5)(elapsed, *start, *end)) == possible
 
 
 def test_a_capturing_stream_says_so_and_gives_no_time(client, stream):

@@ -11,7 +11,7 @@ import pytest
 import gpuevent as ge
 from gpuevent.interop._torch import Torch
 from tests.doubles.xpu import fake_torch
-from tests.support import LONG
+from tests.support import LONG, timed
 
 pytestmark = pytest.mark.linux
 
@@ -88,3 +88,22 @@ def test_a_wrapped_event_follows_each_recording_by_either_side(torch, stream):
         assert ours.query()
     with pytest.raises(RuntimeError, match="cpu:0"):
         ours.record(ge.Stream("cpu"))
+
+
+def test_a_queue_in_another_context_waits_for_pytorchs_event(torch, dpctl, stream):
+    device, theirs = stream.to_dpctl().sycl_device, torch.xpu.Event()
+    queue = dpctl.SyclQueue(dpctl.SyclContext([device]), device, property="in_order")
+    other = ge.Stream.from_external(queue)
+    with stream.hold(LONG):
+        theirs.record(stream.to_torch())
+        other.wait_event(theirs)
+        with pytest.raises(TimeoutError):
+            other.synchronize(0.05)
+    other.synchronize(LONG)
+
+
+def test_an_event_of_pytorchs_that_has_no_time_says_so(torch, new_queue, stream):
+    theirs = torch.xpu.Event()
+    theirs.record(ge.Stream.from_external(new_queue("in_order")).to_torch())
+    with pytest.raises(ge.TimingError, match="enable_profiling"):
+        timed(stream).elapsed_time(theirs, wait=True)

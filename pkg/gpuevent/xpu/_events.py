@@ -33,9 +33,8 @@ class DpctlEvent(Event):
 
     def __init__(self, owner: object, address: int) -> None:
         self._owner = owner
-        # It does not say which device it is on, and so, among several, whose clock its time is on.
-        self._open(backend, None, TIMING if backend.device_count() == 1 else 0)
-        native("event_adopt")(self, address, _current.current_index(backend))
+        self._open(backend, None, TIMING)  # So that it is the backend that says why it has no time.
+        native("event_adopt")(self, address, _current.current_index(backend), False)
 
     def record(self, stream: object = None) -> None:
         raise RuntimeError("a dpctl event cannot be recorded again: make a gpuevent.xpu.Event")
@@ -52,7 +51,7 @@ class TorchEvent(Event):
     def _handle(self) -> Handle:
         # Every time: the new sycl::event may well have the address of the old one.
         if place := backend.torch.locate_event(self._owner):
-            native("event_adopt")(self._own_handle, place[1], place[0])
+            native("event_adopt")(self._own_handle, place[1], place[0], True)
         return self._own_handle
 
     @_handle.setter

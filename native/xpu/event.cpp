@@ -90,7 +90,8 @@ int wait(void *stream, void *native) {
     const sycl::context &context = event.queue ? event.queue->context : queue.device.context;
     if (!event.located || context != queue.context) return GEV_DECLINED;
     queue.sycl.ext_oneapi_submit_barrier({event.sycl});
-    return GEV_OK;
+    /* SYCL does not pass an asynchronous error on to those who wait, so the core has to. */
+    return event.queue && event.queue->exposed ? GEV_PENDING : GEV_OK;
 }
 
 int event_address(gev_event *event, uintptr_t *address) {

@@ -252,3 +252,14 @@ def test_vendor_members_refuse_after_fork(stream):
         os.wait()
     """
     assert output_of(code, env={"PYTHONWARNINGS": "ignore"}).split() == ["True", "True"]
+
+
+def test_a_stream_that_waits_for_failed_work_takes_the_error_over(client, stream, strays):
+    client.fail(stream, b"upstream")
+    second, third = ge.xpu.Stream(), ge.xpu.Stream()
+    with stream.hold(LONG):
+        second.wait_stream(stream)
+        third.wait_stream(second)
+    with pytest.raises(ge.DeviceError, match="upstream"):
+        third.synchronize(LONG)
+    third.synchronize(LONG)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any, Protocol, TypeAlias
 
 from gpuevent import _registry
@@ -75,12 +76,20 @@ class Device:
         return _registry.get(self._type).device_name(self._index or 0)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Device):
-            return NotImplemented
-        return self._type == other._type and self._index == other._index
+        if isinstance(other, Device):
+            return self._type == other._type and self._index == other._index
+        # Or `stream.device == tensor.device` would silently be false.
+        if isinstance(other, getattr(sys.modules.get("torch"), "device", ())):
+            theirs: Any = other
+            return (self._type, self._index) == (theirs.type, theirs.index)
+        return NotImplemented
 
     def __hash__(self) -> int:
-        return hash((self._type, self._index))
+        """That of the equal `torch.device`, so that either finds the other in a dict."""
+        if self._type not in _registry.BUILT_IN:
+            return hash((self._type, self._index))
+        number = _registry.get(self._type).device_type
+        return number << 16 | (0xFF if self._index is None else self._index)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Device, (self._type, self._index)

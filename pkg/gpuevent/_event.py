@@ -191,7 +191,7 @@ class Event(Waitable):
             return f"<{type(self).__name__}, not initialized>"
         if self.device is None:
             return f"<{type(self).__name__} for {self._backend.name}, not recorded>"
-        return f"<{type(self).__name__} {self.event_id} on {self.device}>"
+        return f"<{type(self).__name__} {lib.gev_event_id(self._handle)} on {self.device}>"
 
 
 _OWN_ATTRIBUTES = {"_handle", "_backend", "_flags", "_cell", "_current_stream", "_before_timing"}

@@ -20,12 +20,19 @@ S = TypeVar("S", bound=Stream)
 T = TypeVar("T")
 
 
-class _DeviceBlock:
+class _DeviceBlock(Device):
+    """Also a `Device`, because `torch.device("cuda:1")` is one and `device` has its name."""
+
     def __init__(self, backend: Backend, index: int) -> None:
-        self._backend, self._index = backend, index
+        self._backend, self._type, self._index = backend, backend.name, index
+
+    @property
+    def idx(self) -> int:
+        """What `torch.cuda.device` calls its index."""
+        return self._index or 0
 
     def __enter__(self) -> None:
-        _current.select(self._backend, self._index, None, self)
+        _current.select(self._backend, self.idx, None, self)
 
     def __exit__(self, kind: object, *rest: object) -> None:
         _current.leave(self, kind is not None, keep_streams=True)
@@ -36,7 +43,7 @@ class _DeviceBlock:
 
 def _means_no_change(device: DeviceLike) -> bool:
     """As in PyTorch, where `tensor.get_device()` is -1 on the CPU."""
-    return device is None or (type(device) is int and device == -1)
+    return device is None or (type(device) is int and device < 0)
 
 
 class Functions(Generic[S]):
@@ -62,6 +69,11 @@ class Functions(Generic[S]):
         if _means_no_change(device):
             return contextlib.nullcontext()
         return _DeviceBlock(*_current.locate(device, self._only))
+
+    def get_device_name(self, device: DeviceLike = None) -> str:
+        """The name of the hardware of `device`, or of the current device."""
+        backend, index = _current.locate(device, self._only)
+        return backend.device_name(index)
 
     def current_stream(self, device: DeviceLike = None) -> S:
         """The current stream of `device`, or of the current device."""

@@ -11,11 +11,13 @@ __all__ = [
     "Event",
     "ExternalStream",
     "Stream",
+    "StreamContext",
     "current_device",
     "current_stream",
     "default_stream",
     "device",
     "device_count",
+    "get_device_name",
     "get_stream_from_external",
     "is_available",
     "is_current_stream_capturing",
@@ -36,11 +38,12 @@ device_count = _backend.device_count
 current_stream = _functions.current_stream
 default_stream = _functions.default_stream
 set_stream = _functions.set_stream
-stream = _functions.stream
+stream = StreamContext = _functions.stream
 synchronize = _functions.synchronize
 current_device = _functions.current_device
 device = _functions.device
 set_device = _functions.set_device
+get_device_name = _functions.get_device_name
 get_stream_from_external = _functions.get_stream_from_external
 
 

@@ -40,6 +40,11 @@ class Event(BackendEvent, backend=backend):
         return backend.pin(self) if self.device else 0
 
     @property
+    def event_id(self) -> int:
+        """`cuda_event`: code that is written for any `torch.Event` hands this to the driver."""
+        return self.cuda_event
+
+    @property
     def _as_parameter_(self) -> object:
         import ctypes
 

@@ -7,22 +7,22 @@
 typedef struct gev_subscription gev_subscription;
 typedef struct gev_mailbox gev_mailbox;
 
-GEV_EXPORT void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
+void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
 
 /* As gev_mark_reachable, for the place of a task on its stream. */
-GEV_EXPORT int gev_stream_reachable(gev_stream *stream, uint64_t ticket);
+int gev_stream_reachable(gev_stream *stream, uint64_t ticket);
 
 /* gev_stream_hold in two steps, each done once. Ctrl-C can lose a handle on its way to its owner,
  * and that must not be the handle of a closed gate. */
-GEV_EXPORT gev_hold *gev_hold_new(void);
-GEV_EXPORT int gev_hold_close(gev_hold *hold, gev_stream *stream, int64_t timeout);
+gev_hold *gev_hold_new(void);
+int gev_hold_close(gev_hold *hold, gev_stream *stream, int64_t timeout);
 
 /* Events that cross processes through a shared cell, which is a file in `directory`.
  * `name` is 32 hex digits; with `create` the cell must not exist yet. `device` may be -1. */
-GEV_EXPORT int gev_event_share(gev_event *event, const char *directory, const char *name,
-                               int create, int device);
+int gev_event_share(gev_event *event, const char *directory, const char *name, int create,
+                    int device);
 /* Keeps the cell until one more gev_event_share has opened it, or this process ends. */
-GEV_EXPORT int gev_event_export(gev_event *event);
+int gev_event_export(gev_event *event);
 
 /* Notices: how completion reaches the language above. */
 
@@ -39,17 +39,16 @@ typedef struct gev_notice {
 } gev_notice;
 
 /* For an event loop: when the file can be read, take tokens until fewer than `most` come. */
-GEV_EXPORT gev_mailbox *gev_mailbox_new(void);
-GEV_EXPORT int gev_mailbox_file(gev_mailbox *mailbox);
-GEV_EXPORT size_t gev_mailbox_take(gev_mailbox *mailbox, uint64_t *tokens, size_t most);
+gev_mailbox *gev_mailbox_new(void);
+int gev_mailbox_file(gev_mailbox *mailbox);
+size_t gev_mailbox_take(gev_mailbox *mailbox, uint64_t *tokens, size_t most);
 
 /* Sends `token` to `mailbox`, or with NULL to the notifier. Releasing the subscription cancels it.
  */
-GEV_EXPORT gev_subscription *gev_mark_subscribe(gev_mark *mark, uint64_t token,
-                                                gev_mailbox *mailbox);
+gev_subscription *gev_mark_subscribe(gev_mark *mark, uint64_t token, gev_mailbox *mailbox);
 /* For the notifier thread: waits for a notice. PENDING means that the thread has been idle for a
  * while and must end. */
-GEV_EXPORT int gev_notice_take(gev_notice *notice);
+int gev_notice_take(gev_notice *notice);
 
 /* The process. */
 
@@ -60,22 +59,22 @@ typedef struct gev_host {
 } gev_host;
 
 /* Once, before anything else. Starts no thread. */
-GEV_EXPORT int gev_init(const gev_host *host);
+int gev_init(const gev_host *host);
 /* Opens every hold and refuses new cpu work from outside the streams. */
-GEV_EXPORT void gev_exit_begin(void);
+void gev_exit_begin(void);
 /* Accepts work again, for the exit handlers that are still to run. */
-GEV_EXPORT void gev_exit_pause(void);
+void gev_exit_pause(void);
 /* Waits for cpu work, interprocess recordings and notices: OK or PENDING. */
-GEV_EXPORT int gev_drain(int64_t timeout);
+int gev_drain(int64_t timeout);
 /* Sends a notice for each failure that nobody has seen. */
-GEV_EXPORT void gev_report_unseen(void);
-GEV_EXPORT int gev_notifier_busy(void);
+void gev_report_unseen(void);
+int gev_notifier_busy(void);
 /* Stops using the shared cells' files, and removes those that nobody else uses. */
-GEV_EXPORT void gev_leave_cells(void);
+void gev_leave_cells(void);
 /* After this no thread of ours enters the host, and cpu work still queued fails. */
-GEV_EXPORT void gev_exit_finish(void);
+void gev_exit_finish(void);
 /* Last of all, before exit() runs the drivers' destructors: no thread of ours enters one again. */
-GEV_EXPORT void gev_exit_halt(void);
+void gev_exit_halt(void);
 
 enum gev_kind {
     GEV_KIND_STREAM = 0,
@@ -88,8 +87,8 @@ enum gev_kind {
     GEV_KIND_COUNT = 7
 };
 
-GEV_EXPORT int64_t gev_live(int kind); /* How many handles of this kind exist. */
+int64_t gev_live(int kind); /* How many handles of this kind exist. */
 /* Gives back the driver objects of dropped marks and empties the pools, now. */
-GEV_EXPORT void gev_trim(void);
+void gev_trim(void);
 
 #endif

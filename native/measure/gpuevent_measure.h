@@ -9,17 +9,17 @@
 /* A stopwatch takes one sample after another on a stream. It is for one thread at a time. */
 typedef struct gev_stopwatch gev_stopwatch;
 
-GEV_EXPORT gev_stopwatch *gev_stopwatch_new(gev_stream *stream);
+gev_stopwatch *gev_stopwatch_new(gev_stream *stream);
 /* Begins a sample. If `timeout` is positive, that is behind a gate which closes for so long. */
-GEV_EXPORT int gev_stopwatch_start(gev_stopwatch *watch, int64_t timeout);
+int gev_stopwatch_start(gev_stopwatch *watch, int64_t timeout);
 /* Ends the sample and opens the gate: OK, or FAILED if the watchdog got there first. */
-GEV_EXPORT int gev_stopwatch_stop(gev_stopwatch *watch);
+int gev_stopwatch_stop(gev_stopwatch *watch);
 /* Opens the gate, if it is still closed. */
-GEV_EXPORT void gev_stopwatch_open(gev_stopwatch *watch);
+void gev_stopwatch_open(gev_stopwatch *watch);
 /* The mark that ends the sample: borrowed until the next start. */
-GEV_EXPORT gev_mark *gev_stopwatch_end(gev_stopwatch *watch);
+gev_mark *gev_stopwatch_end(gev_stopwatch *watch);
 /* The sample's time, and that of an empty sample just before it: OK, PENDING or FAILED. */
-GEV_EXPORT int gev_stopwatch_read(gev_stopwatch *watch, double *elapsed_ms, double *floor_ms);
+int gev_stopwatch_read(gev_stopwatch *watch, double *elapsed_ms, double *floor_ms);
 
 /* A timer adds up phases, each under a key. It never waits, and any thread may use it. */
 typedef struct gev_timer gev_timer;
@@ -35,20 +35,20 @@ typedef struct gev_phase_summary {
     double total_ms, p50_ms, p99_ms, max_ms;
 } gev_phase_summary;
 
-GEV_EXPORT gev_timer *gev_timer_new(void);
+gev_timer *gev_timer_new(void);
 /* A new key, counting from 0, or an error. */
-GEV_EXPORT int gev_timer_key(gev_timer *timer);
+int gev_timer_key(gev_timer *timer);
 /* Begins a phase. Returns a ticket for gev_timer_end, which is 0 if it is not timed, or an error.
  */
-GEV_EXPORT int gev_timer_begin(gev_timer *timer, int key, gev_stream *stream);
-GEV_EXPORT int gev_timer_end(gev_timer *timer, int ticket, gev_stream *stream);
+int gev_timer_begin(gev_timer *timer, int key, gev_stream *stream);
+int gev_timer_end(gev_timer *timer, int ticket, gev_stream *stream);
 /* Adds up the phases that have finished. Returns how many have ever ended. */
-GEV_EXPORT uint64_t gev_timer_collect(gev_timer *timer);
+uint64_t gev_timer_collect(gev_timer *timer);
 /* The end of an unfinished phase among the first `ended`, or NULL if there is none. */
-GEV_EXPORT gev_mark *gev_timer_unfinished(gev_timer *timer, uint64_t ended);
+gev_mark *gev_timer_unfinished(gev_timer *timer, uint64_t ended);
 /* With `take`, what has been read is forgotten in the same step. */
-GEV_EXPORT int gev_timer_read(gev_timer *timer, int key, int take, gev_phase_summary *summary);
+int gev_timer_read(gev_timer *timer, int key, int take, gev_phase_summary *summary);
 /* Forgets every phase that has ended, finished or not. */
-GEV_EXPORT void gev_timer_reset(gev_timer *timer);
+void gev_timer_reset(gev_timer *timer);
 
 #endif

@@ -29,34 +29,33 @@ typedef struct gev_signposts {
 } gev_signposts;
 
 /* Later spans emit signposts in these modes, or none for 0. Only the first table is kept. */
-GEV_EXPORT void gev_signposts_use(const gev_signposts *table, int modes);
+void gev_signposts_use(const gev_signposts *table, int modes);
 
 /* One trace records at a time, and none in the child of a fork. `origin` is its time 0. */
-GEV_EXPORT gev_trace *gev_trace_start(int64_t origin, int pid);
+gev_trace *gev_trace_start(int64_t origin, int pid);
 /* Ends the recording. The reader gives up on streams once none has moved for `patience`; a later
  * call can change that. */
-GEV_EXPORT void gev_trace_stop(gev_trace *trace, int64_t patience);
+void gev_trace_stop(gev_trace *trace, int64_t patience);
 /* On one thread: waits briefly, and gives the next events as JSON, each after ",\n". The text is
  * good until the next call. PENDING while more may come, and OK with the last. */
-GEV_EXPORT int gev_trace_read(gev_trace *trace, const char **text, size_t *size);
-GEV_EXPORT uint64_t gev_trace_dropped(gev_trace *trace);
+int gev_trace_read(gev_trace *trace, const char **text, size_t *size);
+uint64_t gev_trace_dropped(gev_trace *trace);
 /* After the last read. */
-GEV_EXPORT void gev_trace_free(gev_trace *trace);
+void gev_trace_free(gev_trace *trace);
 
 /* Returns a token for gev_trace_end, or a gev_trace_token. `stream` may be NULL. `name` is UTF-8,
  * and `args` a JSON object or empty. Waits for the reader if that is far behind. */
-GEV_EXPORT uintptr_t gev_trace_begin(int kind, gev_stream *stream, const char *name,
-                                     const char *args);
+uintptr_t gev_trace_begin(int kind, gev_stream *stream, const char *name, const char *args);
 /* What to do about GEV_TRACE_UNNAMED_THREAD, before asking again. */
-GEV_EXPORT int gev_trace_name_thread(const char *name);
+int gev_trace_name_thread(const char *name);
 /* Optional: ends the stream's interval ahead of the host's. */
-GEV_EXPORT void gev_trace_end_on_stream(uintptr_t token);
+void gev_trace_end_on_stream(uintptr_t token);
 /* Optional: says which complete mark a wait was for. */
-GEV_EXPORT void gev_trace_waited_for(uintptr_t token, gev_mark *mark);
+void gev_trace_waited_for(uintptr_t token, gev_mark *mark);
 /* Once for each token, on any thread, even after the trace has stopped. */
-GEV_EXPORT void gev_trace_end(uintptr_t token);
+void gev_trace_end(uintptr_t token);
 
 /* The exported function at this address, or NULL. */
-GEV_EXPORT const char *gev_trace_symbol(uintptr_t address);
+const char *gev_trace_symbol(uintptr_t address);
 
 #endif

@@ -80,7 +80,7 @@ def error_of(failure: Handle) -> DeviceError:
     cause = _causes.get(lib.gev_failure_token(failure))
     if cause:
         future = cause.future()
-        original = future and future.cause
+        original = future and future._cause
         error.__cause__ = cause.copy if original is None else original
     return error
 

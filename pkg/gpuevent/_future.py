@@ -43,7 +43,7 @@ class _Condition(_thread.RLock):  # type: ignore[misc]
 class Future(concurrent.futures.Future[T]):
     _state, _result, _exception = "PENDING", None, None
     _failure: Handle = NULL
-    cause: BaseException | None = None
+    _cause: BaseException | None = None
     """The exception, for gpuevent's own use: reading it here does not count as seeing it."""
 
     def __init__(self) -> None:
@@ -74,11 +74,11 @@ class Future(concurrent.futures.Future[T]):
         finally:
             del self, error  # The traceback would make a cycle.
 
-    def fail(self, error: BaseException, failure: Handle) -> None:
-        self.cause, self._failure = error, failure
+    def _fail(self, error: BaseException, failure: Handle) -> None:
+        self._cause, self._failure = error, failure
         self.set_exception(error)
 
-    def abandon(self, reason: str) -> None:
+    def _abandon(self, reason: str) -> None:
         """Fail a future that nothing will complete, after fork or at exit, without callbacks."""
         Future.__init__(self)  # A thread that is gone may hold the old lock.
         with contextlib.suppress(concurrent.futures.InvalidStateError):
@@ -95,7 +95,7 @@ class MarkFuture(Future[None]):
         if check(lib.gev_mark_query(mark)) == PENDING:
             self._token = _notifier.subscribe(mark, self)
         else:
-            self.resolve()
+            self._resolve()
 
     def _refuse_deadlock(self) -> None:
         super()._refuse_deadlock()
@@ -107,11 +107,11 @@ class MarkFuture(Future[None]):
             self.set_running_or_notify_cancel()  # For concurrent.futures.wait.
         return cancelled
 
-    def resolve(self) -> None:
+    def _resolve(self) -> None:
         if not self.set_running_or_notify_cancel():
             return
         if lib.gev_mark_query(self._mark) == FAILED:
             failure: Any = own(lib.gev_mark_failure(self._mark))
-            self.fail(_failures.error_of(failure), failure)
+            self._fail(_failures.error_of(failure), failure)
         else:
             self.set_result(None)

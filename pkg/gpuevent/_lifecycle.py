@@ -30,7 +30,7 @@ def _abandon_futures(reason: str) -> None:
     futures += list(tasks.values())
     _notifier.waiting.clear()
     for future in futures:
-        future.abandon(reason)
+        future._abandon(reason)
 
 
 def _after_fork() -> None:

@@ -45,7 +45,7 @@ def _deliver(notice: Any) -> None:
     elif notice.kind == lib.GEV_NOTICE_UNSEEN:
         _failures.log_unseen(notice.token, text(notice.message))
     elif entry := waiting.pop(notice.token, None):
-        entry[0].resolve()
+        entry[0]._resolve()
 
 
 def print_exception() -> None:

@@ -198,3 +198,7 @@ class Backend:
         """What `_share_event` needs in another process."""
         check(lib.gev_event_export(event._handle))
         return event._cell
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,7 @@
 """gpuevent's exceptions. Each also derives from the built-in that PyTorch raises in its place."""
 
+__all__ = ["DeviceError", "Error", "NotReadyError", "TimingError", "UnavailableError"]
+
 
 class Error(Exception):
     """The base of gpuevent's own exceptions."""

@@ -1,4 +1,4 @@
-"""The backend and the core build for both kinds of Mac, and export their headers and no more."""
+"""The backend and the core build for both kinds of Mac, and have all that their headers declare."""
 
 import re
 import subprocess
@@ -65,7 +65,8 @@ def test_the_core_needs_only_libsystem(architecture):
         path for folder in {path.parent for path in sources} for path in folder.glob("gpuevent_*.h")
     ]
     wanted = declared(NATIVE / "include" / "gpuevent.h", *own)
-    assert cross_build("core", architecture, sources) == wanted
+    # The linker would drop what only the binding calls, and with it any call that macOS lacks.
+    assert cross_build("core", architecture, sources, ["-fvisibility=default"]) >= wanted
 
 
 def test_a_call_that_only_linux_has_is_caught(tmp_path):

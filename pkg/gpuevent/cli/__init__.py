@@ -11,6 +11,8 @@ from typing import NoReturn
 
 import gpuevent
 
+__all__: list[str] = []  # The commands are public; the modules behind them are not.
+
 COMMANDS = {
     "demo": "run and time a NumPy pipeline on two streams",
     "info": "list the devices, and say why others are missing",

@@ -22,20 +22,20 @@ _tokens = itertools.count(1)
 class Task(Future[T]):
     """A call on a cpu stream, and its outcome."""
 
-    work: tuple[Stream, Callable[..., T], tuple[Any, ...], dict[str, Any]]
-    stream_address: int
-    ticket = 0  # Its place in the core's order.
+    _work: tuple[Stream, Callable[..., T], tuple[Any, ...], dict[str, Any]]
+    _stream_address: int
+    _ticket = 0  # Its place in the core's order.
 
     def _refuse_deadlock(self) -> None:
         super()._refuse_deadlock()
         running = lib.gev_cpu_running()
-        if running == self.stream_address:
+        if running == self._stream_address:
             raise RuntimeError(
                 "a task cannot wait for its own stream: this future's work is queued behind the "
                 "task itself, so this would deadlock"
             )
-        if running and (work := getattr(self, "work", None)):
-            check(lib.gev_stream_reachable(work[0]._handle, self.ticket))
+        if running and (work := getattr(self, "_work", None)):
+            check(lib.gev_stream_reachable(work[0]._handle, self._ticket))
 
 
 def submit(
@@ -44,12 +44,12 @@ def submit(
     if not callable(fn):
         raise TypeError(f"submit needs something to call, not {type(fn).__name__}")
     task: Task[T] = Task()
-    task.work = stream, fn, args, kwargs
-    task.stream_address = stream._state.address
+    task._work = stream, fn, args, kwargs
+    task._stream_address = stream._state.address
     token = next(_tokens)
     tasks[token] = task
-    task.ticket = lib.gev_cpu_submit(stream._handle, token)
-    if task.ticket < 0:
+    task._ticket = lib.gev_cpu_submit(stream._handle, token)
+    if task._ticket < 0:
         del tasks[token]
         raise last_error()
     return task
@@ -58,12 +58,12 @@ def submit(
 def _fail(token: int, task: Task[Any], stream: Stream, error: BaseException) -> None:
     message = _failures.remember(token, task, stream._state, error)
     failure = lib.gev_cpu_fail(message)
-    task.fail(error, own(failure) if failure else NULL)
+    task._fail(error, own(failure) if failure else NULL)
 
 
 def _run(token: int, task: Task[Any]) -> None:
-    stream, fn, args, kwargs = task.work
-    del task.work
+    stream, fn, args, kwargs = task._work
+    del task._work
     if not task.set_running_or_notify_cancel():
         return
     _current.start_with(stream)

@@ -150,3 +150,7 @@ default_stream = _functions.default_stream
 set_stream = _functions.set_stream
 stream = _functions.stream
 synchronize = _functions.synchronize
+
+
+def __dir__() -> list[str]:
+    return __all__

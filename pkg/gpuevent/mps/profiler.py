@@ -58,3 +58,7 @@ def metal_capture(fname: str | os.PathLike[str]) -> Iterator[str]:
         synchronize(index)
     finally:
         _backend.call("capture_stop")
+
+
+def __dir__() -> list[str]:
+    return __all__

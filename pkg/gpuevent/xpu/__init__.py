@@ -49,3 +49,7 @@ get_stream_from_external = _functions.get_stream_from_external
 def is_current_stream_capturing() -> bool:
     """Whether work queued now goes into a graph."""
     return current_stream().is_capturing()
+
+
+def __dir__() -> list[str]:
+    return __all__

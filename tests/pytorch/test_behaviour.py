@@ -6,7 +6,6 @@ stream named where PyTorch takes the current one.
 
 import ctypes
 import operator
-import sys
 import threading
 import weakref
 
@@ -15,19 +14,14 @@ import pytest
 import gpuevent as ge
 from tests.support import LONG, boom
 
-GPUS = ["cuda", "xpu"] if sys.platform == "linux" else []
+GPUS = ["cuda", "xpu"]
 EACH = ["cpu", "mps", *GPUS]
 
 
 def on(*names):
     """Runs the test with each of these modules as `vendor`, and its default stream current."""
-
-    def decorate(test):
-        return pytest.mark.parametrize("vendor", [n for n in names if n in EACH], indirect=True)(
-            test
-        )
-
-    return decorate
+    each = [pytest.param(name, marks=pytest.mark.linux if name in GPUS else ()) for name in names]
+    return pytest.mark.parametrize("vendor", each, indirect=True)
 
 
 @pytest.fixture

@@ -53,6 +53,8 @@ def pytest_configure(config):
 @pytest.fixture(scope="session", autouse=True)
 def _prepared(pytestconfig):
     """Before any test, because a backend that was found missing once stays missing."""
+    for name in [name for name in os.environ if name.startswith("PYTEST_XDIST")]:
+        del os.environ[name]  # A pytest that a test starts is no worker.
     if not pytestconfig.getoption("device"):
         for name in backends():
             obstacle(name)

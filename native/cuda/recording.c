@@ -112,6 +112,10 @@ int gev_cuda_elapsed(void *start, void *end, double *elapsed_ms) {
         status = gev_cuda_core->fail(GEV_E_TIMING,
                                      "both events must be recorded on one device (for events in a "
                                      "graph, by a replay) and created with enable_timing=True");
+    else if (result == GEV_CUDA_ERROR_NOT_READY) /* The core has just seen both complete. */
+        status = gev_cuda_core->fail(GEV_E_STATE,
+                                     "an event was recorded again while its time was being read, "
+                                     "so that time is lost: read it before the next recording");
     else
         status = gev_cuda_status(result, "cuEventElapsedTime");
     return gev_cuda_leave(&scope, status);

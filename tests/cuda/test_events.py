@@ -117,6 +117,21 @@ def test_a_query_under_way_is_not_answered_by_a_later_recording(stream):
 
 
 @standin_only
+def test_a_time_that_was_overwritten_during_the_wait_is_an_error_and_not_zero(stream):
+    other = ge.cuda.Stream()
+    with ThreadPoolExecutor(1) as pool, other.hold(LONG):
+        with stream.hold(LONG):
+            start, end = timed(stream), timed(stream)
+            assert end.cuda_event
+            relays = numbers.streams_created
+            answer = pool.submit(start.elapsed_time, end, wait=True)
+            assert eventually(lambda: numbers.streams_created > relays)
+            end.record(other)
+        with pytest.raises(RuntimeError, match="recorded again"):
+            answer.result(LONG)
+
+
+@standin_only
 def test_polling_an_event_that_others_hold_queues_nothing(stream):
     with stream.hold(LONG):
         event = timed(stream)

@@ -100,8 +100,8 @@ typedef struct {
     struct cuda_pool *pool;        /* NULL if it is not to be recycled. */
     _Atomic(cu_event) event;       /* Its own, or NULL to ask `origin`. */
     _Atomic(cuda_pinned *) origin; /* A reference, or NULL. The timestamp is that event's. */
+    _Atomic(cuda_pinned *) mirror; /* A reference, or NULL. That event was recorded with it. */
     bool captured, complete;
-    _Atomic bool mirrored; /* A pinned event was recorded with it. */
 } cuda_recording;
 
 unsigned gev_cuda_event_flags(uint32_t flags);

@@ -103,8 +103,13 @@ static cuda_recording *recording_of(gev_mark *mark) {
  * if another thread recorded while the event was being pinned. */
 static bool knows_better(gev_mark *mark) {
     cuda_recording *recording = recording_of(mark);
-    bool newer = !recording->origin && !recording->mirrored;
+    bool newer = !recording->origin && !recording->mirror;
     return newer || recording->captured || gev_cuda_core->mark_may_fail(mark);
+}
+
+static void mirror(cuda_recording *recording, cuda_pinned *pinned) {
+    pinned->references++;
+    recording->mirror = pinned;
 }
 
 static int record(void *state, gev_stream *handle, uint32_t flags, gev_mark **mark) {
@@ -126,7 +131,7 @@ static int record(void *state, gev_stream *handle, uint32_t flags, gev_mark **ma
         /* A mark on the stream as well: only the core knows what has failed ahead of it. */
         *mark = gev_cuda_core->stream_record(handle, flags);
         status = *mark ? GEV_OK : gev_cuda_core->error_status();
-        if (!status) recording_of(*mark)->mirrored = true;
+        if (!status) mirror(recording_of(*mark), pinned);
     }
     if (!status) {
         unsigned how = external ? GEV_CU_EVENT_RECORD_EXTERNAL : 0;
@@ -168,6 +173,7 @@ static int take_event(cuda_pinned *pinned, cuda_recording *recording) {
         pinned->references++;
         recording->origin = pinned;
         recording->event = copy;
+        mirror(recording, pinned);
     } else if (copy) {
         gev_cu.EventDestroy(copy);
     }

@@ -49,7 +49,10 @@ void gev_cuda_release(void *native) {
         gev_cuda_pinned_release(recording->origin);
         recording->origin = NULL;
     }
-    atomic_store_explicit(&recording->mirrored, false, memory_order_relaxed);
+    if (recording->mirror) {
+        gev_cuda_pinned_release(recording->mirror);
+        recording->mirror = NULL;
+    }
     if (recording->pool && !recording->captured)
         gev_cuda_core->pool_give(recording->pool->recordings, recording);
     else
@@ -139,6 +142,16 @@ static int wait_in_capture(cuda_stream *stream, cuda_recording *recording) {
                                "outside it: wait before the capture, or use external=True");
 }
 
+/* A recording that could still fail stands in for its pinned event, which someone else may have
+ * recorded since. Nothing tells whether they have, so the stream waits for both. */
+static int wait_outside_capture(cuda_stream *stream, cuda_recording *recording) {
+    int status = GEV_OK;
+    for (cu_event asked = NULL; !status && asked != own_or_origin(recording);)
+        status = GEV_CU(StreamWaitEvent, stream->handle, asked = own_or_origin(recording), 0);
+    cuda_pinned *mirror = recording->mirror;
+    return status || !mirror ? status : GEV_CU(StreamWaitEvent, stream->handle, mirror->event, 0);
+}
+
 int gev_cuda_wait(void *native, void *awaited) {
     cuda_stream *stream = native;
     cuda_recording *recording = awaited;
@@ -150,8 +163,7 @@ int gev_cuda_wait(void *native, void *awaited) {
         status = GEV_CU(StreamWaitEvent, stream->handle, origin_or_own(recording), 0);
     else if (status == GEV_CAPTURED)
         status = wait_in_capture(stream, recording);
-    else
-        for (cu_event asked = NULL; !status && asked != own_or_origin(recording);)
-            status = GEV_CU(StreamWaitEvent, stream->handle, asked = own_or_origin(recording), 0);
+    else if (!status)
+        status = wait_outside_capture(stream, recording);
     return gev_cuda_leave(&scope, status);
 }

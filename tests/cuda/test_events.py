@@ -86,6 +86,22 @@ def test_another_library_may_record_cuda_event(stream):
 
 
 @pytest.mark.parametrize("seen", ["before", "after"])
+def test_a_stream_waits_for_anothers_recording_while_ours_is_behind_a_cpu_wait(stream, seen):
+    theirs, waiter, cpu = ge.cuda.Stream(), ge.cuda.Stream(), ge.Stream("cpu")
+    event = stream.record_event()
+    assert seen == "after" or event.cuda_event
+    with theirs.hold(LONG):
+        with cpu.hold(LONG):
+            stream.wait_stream(cpu)
+            event.record(stream)
+            client.call("cuEventRecord", event, theirs)
+            waiter.wait_event(event)
+        stream.synchronize(LONG)
+        assert stays_pending(waiter)
+    waiter.synchronize(LONG)
+
+
+@pytest.mark.parametrize("seen", ["before", "after"])
 def test_recording_again_moves_no_wait_though_cuda_event_stays(stream, seen):
     other, cpu = ge.cuda.Stream(), ge.Stream("cpu")
     with stream.hold(LONG):

@@ -37,9 +37,10 @@ typedef struct cuda_pinned cuda_pinned;
 typedef struct cuda_device {
     int index;
     pthread_mutex_t setup; /* Held, across driver calls, to set `open` or `prepared`. */
-    _Atomic bool open;     /* Then the next three lines are fixed. */
+    _Atomic bool open;     /* Then all up to `pools` is fixed. */
     cu_context context;
     int least_priority, greatest_priority;
+    int limits_kernels; /* Not 0 if a kernel that runs for long is a fault. */
     struct cuda_pool {
         struct cuda_device *device;
         unsigned flags; /* The driver's, and the index of the pool. */

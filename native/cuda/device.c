@@ -56,6 +56,9 @@ static int open_device(cuda_device *device) {
     int status = driver_device(device->index, &handle);
     if (!status && !device->context)
         status = GEV_CU(DevicePrimaryCtxRetain, &device->context, handle);
+    if (!status)
+        status = GEV_CU(DeviceGetAttribute, &device->limits_kernels,
+                        GEV_CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, handle);
     if (status) return status;
 
     for (unsigned flags = 0; flags < sizeof device->pools / sizeof *device->pools; flags++) {

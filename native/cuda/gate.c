@@ -10,6 +10,9 @@
 
 #define GATES 16384 /* For a device. Allocating more behind a closed one could block for ever. */
 
+/* Nanoseconds. A GPU with a display ends a kernel after a few seconds, and its context with it. */
+#define SAFE_KERNEL_TIME 500000000
+
 typedef struct cuda_gate {
     cuda_device *device;
     struct cuda_gate *next_free;
@@ -153,7 +156,8 @@ int gev_cuda_sleep(void *native, int64_t duration) {
     cuda_device *device = stream->device;
     int status = prepare(device);
     if (status) return status;
-    if (!device->sleep_kernel) return GEV_DECLINED;
+    if (!device->sleep_kernel || (device->limits_kernels && duration > SAFE_KERNEL_TIME))
+        return GEV_DECLINED;
     cuda_scope scope;
     status = gev_cuda_enter(&scope, device->context);
     if (!status) status = gev_cuda_capture_state(stream);

@@ -54,6 +54,28 @@ static int adopt(cuda_stream *stream, uintptr_t handle) {
     return GEV_CU(StreamGetPriority, stream->handle, &stream->priority);
 }
 
+static void keep_spare(cuda_stream *stream) {
+    cuda_device *device = stream->device;
+    pthread_mutex_lock(&device->lock);
+    stream->next_spare = device->spare_streams;
+    device->spare_streams = stream;
+    pthread_mutex_unlock(&device->lock);
+}
+
+/* A stream that has joined a capture stays in it until the capture ends, even once it is dropped,
+ * and would take its next owner's work into the graph. */
+static cuda_stream *take_spare(cuda_device *device, int priority) {
+    pthread_mutex_lock(&device->lock);
+    cuda_stream **link = &device->spare_streams;
+    while (*link && (*link)->priority != priority) link = &(*link)->next_spare;
+    cuda_stream *spare = *link;
+    if (spare) *link = spare->next_spare;
+    pthread_mutex_unlock(&device->lock);
+    if (!spare || gev_cuda_capture_state(spare) == GEV_OK) return spare;
+    keep_spare(spare);
+    return NULL;
+}
+
 static int create(cuda_stream *stream, int priority) {
     cuda_device *device = stream->device;
     if (priority > device->least_priority) priority = device->least_priority;
@@ -61,17 +83,12 @@ static int create(cuda_stream *stream, int priority) {
     stream->priority = priority;
     stream->ours = true;
 
-    pthread_mutex_lock(&device->lock);
-    cuda_stream **link = &device->spare_streams;
-    while (*link && (*link)->priority != priority) link = &(*link)->next_spare;
-    cuda_stream *spare = *link;
-    if (spare) *link = spare->next_spare;
-    pthread_mutex_unlock(&device->lock);
+    cuda_stream *spare = take_spare(device, priority);
     if (!spare)
         return GEV_CU(StreamCreateWithPriority, &stream->handle, GEV_CU_STREAM_NON_BLOCKING,
                       priority);
     stream->handle = spare->handle;
-    stream->exposed = true;
+    stream->exposed = spare->exposed;
     free(spare);
     return GEV_OK;
 }
@@ -103,19 +120,19 @@ void gev_cuda_stream_close(void *native) {
     cuda_stream *stream = native;
     cuda_device *device = stream->device;
     /* A framework's allocator keeps the address with each block, and records on it later. */
-    if (stream->ours && stream->exposed) {
-        pthread_mutex_lock(&device->lock);
-        stream->next_spare = device->spare_streams;
-        device->spare_streams = stream;
-        pthread_mutex_unlock(&device->lock);
-        return;
-    }
-    if (stream->ours) {
+    bool keep = stream->ours && stream->exposed;
+    if (stream->ours && !keep) {
         cuda_scope scope;
-        if (!gev_cuda_enter_relaxed(&scope, device->context)) gev_cu.StreamDestroy(stream->handle);
+        if (!gev_cuda_enter_relaxed(&scope, device->context)) {
+            keep = gev_cuda_capture_state(stream) == GEV_CAPTURED;
+            if (!keep) gev_cu.StreamDestroy(stream->handle);
+        }
         gev_cuda_leave(&scope, GEV_OK);
     }
-    free(stream);
+    if (keep)
+        keep_spare(stream);
+    else
+        free(stream);
 }
 
 int gev_cuda_stream_expose(gev_stream *stream) {

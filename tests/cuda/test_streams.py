@@ -7,7 +7,7 @@ import weakref
 import pytest
 
 import gpuevent as ge
-from tests.cuda.support import in_new_process, standin_only, stays_pending
+from tests.cuda.support import error_of, in_new_process, standin_only, stays_pending
 from tests.doubles.cuda import client, standin
 from tests.doubles.cuda.standin import numbers
 from tests.support import LONG, boom, eventually, live_objects, timed
@@ -202,6 +202,53 @@ def streams_after_dropping():
 @standin_only
 def test_a_dropped_stream_is_destroyed_unless_its_address_was_seen():
     assert in_new_process(streams_after_dropping) == 1
+
+
+def drop_inside_a_capture(address_seen):
+    origin, side = ge.cuda.Stream(), ge.cuda.Stream()
+    assert not address_seen or side.cuda_stream
+    before = live_objects()["STREAM"]
+    with client.Graph(origin):
+        side.wait_stream(origin)
+        side.sleep(0)
+        origin.wait_stream(side)
+        del side
+        assert eventually(lambda: live_objects()["STREAM"] < before)
+        bystander = ge.cuda.Stream()
+        captured = bystander.is_capturing()
+    made = numbers.streams_created
+    return captured, ge.cuda.Stream().query(), numbers.streams_created - made, numbers.undefined
+
+
+@standin_only
+@pytest.mark.parametrize("address_seen", [False, True])
+def test_a_stream_dropped_inside_a_capture_is_left_alone_until_that_ends(address_seen):
+    assert in_new_process(drop_inside_a_capture, address_seen) == (False, True, 0, 0)
+
+
+def sleep_past_the_limit():
+    stream = ge.cuda.Stream()
+    start = timed(stream)
+    stream.sleep(0.6)
+    return start.elapsed_time(timed(stream), wait=True)
+
+
+@standin_only
+def test_a_long_sleep_does_not_fault_a_gpu_that_limits_a_kernels_time():
+    assert in_new_process(sleep_past_the_limit, kernel_limit_ms=550) >= 599
+
+
+def run_too_long():
+    stream = ge.cuda.Stream()
+    with stream.hold(LONG):
+        stream.sleep(0.01)
+        event = stream.record_event()
+    return error_of(event.synchronize, LONG)
+
+
+@standin_only
+def test_the_stand_in_ends_a_kernel_that_runs_past_its_limit():
+    assert "LAUNCH_TIMEOUT" in in_new_process(run_too_long, kernel_limit_ms=1)
 
 
 @standin_only

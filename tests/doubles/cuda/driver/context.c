@@ -40,6 +40,7 @@ static const struct {
     NUMBER(fail_in),
     NUMBER(init_result),
     NUMBER(jit),
+    NUMBER(kernel_limit_ms),
     NUMBER(stall_queries),
     NUMBER(stalled),
 };
@@ -183,6 +184,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
         *value = 8;
+        break;
+    case CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT:
+        *value = numbers.kernel_limit_ms != 0;
         break;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
         *value = 1 << 20;

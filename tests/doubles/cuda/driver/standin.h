@@ -88,6 +88,7 @@ typedef struct {
     long undefined, contexts, streams, streams_created, events, events_created;
     long host_allocations, modules, kernels_run, value_waits, blocked_hosts, bytes_set;
     long version, devices, wait_value, run_inline, fail_in, init_result, jit;
+    long kernel_limit_ms;        /* If not 0, a kernel that runs for longer faults. */
     long stall_queries, stalled; /* A query waits, before it looks, while the first is set. */
 } Numbers;
 

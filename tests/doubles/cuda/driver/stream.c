@@ -55,6 +55,8 @@ static void run(CUcontext context, const Op *op) {
         CUresult fault = kernel_run(op->kernel, op->params);
         pthread_mutex_lock(&lock);
         numbers.kernels_run++;
+        if (numbers.kernel_limit_ms && now_ns() - start > numbers.kernel_limit_ms * 1000000)
+            fault = CUDA_ERROR_LAUNCH_TIMEOUT;
         if (fault) context->fault = fault;
     }
 }

@@ -126,6 +126,7 @@ static const struct {
     ERROR(NOT_FOUND, "named symbol not found"),
     ERROR(NOT_READY, "device not ready"),
     ERROR(ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
+    ERROR(LAUNCH_TIMEOUT, "the launch timed out and was terminated"),
     ERROR(LAUNCH_FAILED, "unspecified launch failure"),
     ERROR(NOT_SUPPORTED, "operation not supported"),
     ERROR(SYSTEM_DRIVER_MISMATCH, "the display driver and the CUDA driver do not match"),

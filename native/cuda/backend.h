@@ -83,6 +83,7 @@ struct cuda_stream {
     cu_stream handle;
     int priority;
     bool ours;
+    bool priority_unknown; /* Fixed: it was capturing when it was wrapped. */
     _Atomic bool exposed;
     cuda_stream *next_spare;
 };

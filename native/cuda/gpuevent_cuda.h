@@ -6,6 +6,8 @@
 
 /* Says that another library knows the stream's address, so that it is never destroyed. */
 GEV_EXPORT int gev_cuda_stream_expose(gev_stream *stream);
+/* Unlike gev_stream_describe, this is right for a stream that was wrapped while it captured. */
+GEV_EXPORT int gev_cuda_stream_priority(gev_stream *stream, int *priority);
 /* The device of a CUstream, or an error. A default stream's handle means the thread's current
  * context, or with none the device `otherwise`. */
 GEV_EXPORT int gev_cuda_stream_device(uintptr_t handle, int otherwise);

@@ -51,7 +51,12 @@ static int adopt(cuda_stream *stream, uintptr_t handle) {
                                    "stream %#" PRIxPTR " belongs to a context of its own; only "
                                    "streams of the device's primary context are supported",
                                    handle);
-    return GEV_CU(StreamGetPriority, stream->handle, &stream->priority);
+    /* The driver answers most questions about a capturing stream by breaking the capture, and
+     * does not say which. A framework's stream is often first seen there. */
+    int status = gev_cuda_capture_state(stream);
+    if (!status) return GEV_CU(StreamGetPriority, stream->handle, &stream->priority);
+    stream->priority_unknown = true;
+    return status == GEV_CAPTURED ? GEV_OK : status;
 }
 
 static void keep_spare(cuda_stream *stream) {
@@ -140,6 +145,23 @@ int gev_cuda_stream_expose(gev_stream *stream) {
     int status = gev_cuda_core->stream_native(&gev_cuda_backend, stream, &native);
     if (!status) ((cuda_stream *)native)->exposed = true;
     return status;
+}
+
+int gev_cuda_stream_priority(gev_stream *handle, int *priority) {
+    void *native;
+    int status = gev_cuda_core->stream_native(&gev_cuda_backend, handle, &native);
+    if (status) return status;
+    cuda_stream *stream = native;
+    *priority = stream->priority;
+    if (!stream->priority_unknown) return GEV_OK;
+    cuda_scope scope;
+    status = gev_cuda_enter_relaxed(&scope, stream->device->context);
+    if (!status) status = gev_cuda_capture_state(stream);
+    if (status == GEV_CAPTURED)
+        status = gev_cuda_core->fail(GEV_E_STATE, "the stream is capturing a graph, which asking "
+                                                  "for its priority could break: ask afterwards");
+    if (!status) status = GEV_CU(StreamGetPriority, stream->handle, priority);
+    return gev_cuda_leave(&scope, status);
 }
 
 int gev_cuda_capture_state(cuda_stream *stream) {

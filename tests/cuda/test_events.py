@@ -210,7 +210,7 @@ def fail_each_call_in_turn():
         if calls_left:
             break
     use_everything(address)
-    eventually(lambda: live_objects()["STREAM"] == 1 and not numbers.events, 20)
+    eventually(lambda: sum(live_objects().values()) == 1 and not numbers.events, 20)
     return nth, numbers.undefined, numbers.events, live_objects()
 
 

@@ -22,6 +22,17 @@ def test_a_stream_knows_that_it_is_capturing(stream):
         assert not stream.is_capturing()
 
 
+def test_a_stream_first_seen_inside_its_capture_leaves_it_whole_and_has_its_priority(driver):
+    with client.on(0):
+        raw = client.get(ctypes.c_void_p, "cuStreamCreateWithPriority", 1, -1)
+    with Graph(raw):
+        stream = ge.cuda.ExternalStream(raw.value)
+        stream.sleep(0)
+        with pytest.raises(RuntimeError, match="ask afterwards"):
+            _ = stream.priority
+    assert stream.priority == -1
+
+
 def test_a_capture_survives_our_threads_and_other_threads_queries(stream):
     other = ge.cuda.Stream()
     with other.hold(LONG), ThreadPoolExecutor(1) as pool:

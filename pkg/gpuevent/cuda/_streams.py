@@ -5,11 +5,18 @@ from __future__ import annotations
 from gpuevent import _stream
 from gpuevent._arguments import address
 from gpuevent._device import DeviceLike
+from gpuevent._native import ffi
 from gpuevent.cuda._driver import backend
 
 
 class Stream(_stream.Stream, backend=backend):
     """A stream on a CUDA device. A new one does not wait for the default stream."""
+
+    @property
+    def priority(self) -> int:
+        priority = ffi.new("int *")
+        backend.call("stream_priority", self._handle, priority)
+        return int(priority[0])
 
     @property
     def cuda_stream(self) -> int:

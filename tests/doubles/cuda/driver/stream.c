@@ -188,11 +188,20 @@ CUresult cuStreamDestroy(CUstream stream) {
         *out = (value);                                                                            \
         return CUDA_SUCCESS;                                                                       \
     }
-GETTER(cuStreamGetPriority, int, stream->priority)
 GETTER(cuStreamGetFlags, unsigned, stream->flags)
 GETTER(cuStreamGetCtx, CUcontext, stream->context)
 GETTER(cuStreamGetGreenCtx, CUgreenCtx, NULL)
 GETTER(cuStreamGetDevice, CUdevice, (CUdevice)(stream->context - contexts))
+
+/* cuda.h is silent on this, but NVIDIA's own libraries avoid such questions in a capture. */
+CUresult cuStreamGetPriority(CUstream stream, int *priority) {
+    ENTER();
+    TRY(stream_resolve(&stream));
+    if (stream->capture)
+        return capture_fail(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    *priority = stream->priority;
+    return CUDA_SUCCESS;
+}
 
 static bool busy(CUstream stream) {
     for (CUstream other = stream->context->streams; other; other = other->next)

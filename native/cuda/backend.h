@@ -37,9 +37,10 @@ typedef struct cuda_pinned cuda_pinned;
 typedef struct cuda_device {
     int index;
     pthread_mutex_t setup; /* Held, across driver calls, to set `open` or `prepared`. */
-    _Atomic bool open;     /* Then the next three lines are fixed. */
+    _Atomic bool open;     /* Then all up to `pools` is fixed. */
     cu_context context;
     int least_priority, greatest_priority;
+    int limits_kernels; /* Not 0 if a kernel that runs for long is a fault. */
     struct cuda_pool {
         struct cuda_device *device;
         unsigned flags; /* The driver's, and the index of the pool. */
@@ -82,6 +83,7 @@ struct cuda_stream {
     cu_stream handle;
     int priority;
     bool ours;
+    bool priority_unknown; /* Fixed: it was capturing when it was wrapped. */
     _Atomic bool exposed;
     cuda_stream *next_spare;
 };
@@ -100,8 +102,8 @@ typedef struct {
     struct cuda_pool *pool;        /* NULL if it is not to be recycled. */
     _Atomic(cu_event) event;       /* Its own, or NULL to ask `origin`. */
     _Atomic(cuda_pinned *) origin; /* A reference, or NULL. The timestamp is that event's. */
+    _Atomic(cuda_pinned *) mirror; /* A reference, or NULL. That event was recorded with it. */
     bool captured, complete;
-    _Atomic bool mirrored; /* A pinned event was recorded with it. */
 } cuda_recording;
 
 unsigned gev_cuda_event_flags(uint32_t flags);

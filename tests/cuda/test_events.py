@@ -86,6 +86,22 @@ def test_another_library_may_record_cuda_event(stream):
 
 
 @pytest.mark.parametrize("seen", ["before", "after"])
+def test_a_stream_waits_for_anothers_recording_while_ours_is_behind_a_cpu_wait(stream, seen):
+    theirs, waiter, cpu = ge.cuda.Stream(), ge.cuda.Stream(), ge.Stream("cpu")
+    event = stream.record_event()
+    assert seen == "after" or event.cuda_event
+    with theirs.hold(LONG):
+        with cpu.hold(LONG):
+            stream.wait_stream(cpu)
+            event.record(stream)
+            client.call("cuEventRecord", event, theirs)
+            waiter.wait_event(event)
+        stream.synchronize(LONG)
+        assert stays_pending(waiter)
+    waiter.synchronize(LONG)
+
+
+@pytest.mark.parametrize("seen", ["before", "after"])
 def test_recording_again_moves_no_wait_though_cuda_event_stays(stream, seen):
     other, cpu = ge.cuda.Stream(), ge.Stream("cpu")
     with stream.hold(LONG):
@@ -114,6 +130,21 @@ def test_a_query_under_way_is_not_answered_by_a_later_recording(stream):
             client.call("cuEventSynchronize", event)
             numbers.stall_queries = 0
             assert answer.result() is False
+
+
+@standin_only
+def test_a_time_that_was_overwritten_during_the_wait_is_an_error_and_not_zero(stream):
+    other = ge.cuda.Stream()
+    with ThreadPoolExecutor(1) as pool, other.hold(LONG):
+        with stream.hold(LONG):
+            start, end = timed(stream), timed(stream)
+            assert end.cuda_event
+            relays = numbers.streams_created
+            answer = pool.submit(start.elapsed_time, end, wait=True)
+            assert eventually(lambda: numbers.streams_created > relays)
+            end.record(other)
+        with pytest.raises(RuntimeError, match="recorded again"):
+            answer.result(LONG)
 
 
 @standin_only
@@ -179,7 +210,7 @@ def fail_each_call_in_turn():
         if calls_left:
             break
     use_everything(address)
-    eventually(lambda: live_objects()["STREAM"] == 1 and not numbers.events, 20)
+    eventually(lambda: sum(live_objects().values()) == 1 and not numbers.events, 20)
     return nth, numbers.undefined, numbers.events, live_objects()
 
 

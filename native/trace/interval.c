@@ -8,13 +8,15 @@
 
 static _Atomic size_t held;
 
+void gev_trace_forget_held(void) { held = 0; }
+
 static void hold(trace_interval *interval) {
     if (!interval->held) held += interval->held = interval->size + SIZE_OF_MARKS;
 }
 
 void gev_trace_release(trace_interval *interval) {
     if (atomic_fetch_sub_explicit(&interval->references, 1, memory_order_acq_rel) != 1) return;
-    if (interval->held) held -= interval->held;
+    if (interval->held && interval->epoch == gev_epoch) held -= interval->held;
     if (interval->signpost) gev_signpost_free(interval->signpost);
     free(interval);
 }

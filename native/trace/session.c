@@ -21,7 +21,12 @@ static void stop_recording(void) {
     gev_the_observer = NULL;
 }
 
-static void watch_forks(void) { pthread_atfork(NULL, NULL, stop_recording); }
+static void forked(void) {
+    stop_recording();
+    gev_trace_forget_held();
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, forked); }
 
 /* Mapped, so that it costs only the pages that are used: calloc may have to clear them all. */
 static trace_recording *new_recordings(void) {

@@ -125,6 +125,7 @@ void gev_trace_add_backlog(gev_trace *trace, size_t size);
 extern const gev_observer gev_trace_observer;
 
 void gev_trace_release(trace_interval *interval); /* Without the lock. */
+void gev_trace_forget_held(void); /* In the child of a fork, where none of it will be freed. */
 
 /* signposts.c. All without the lock. */
 

@@ -1,7 +1,11 @@
 """Starting and stopping, and the forms that a span takes."""
 
 import asyncio
+import copy
 import inspect
+import pickle
+import random
+import re
 import threading
 import time
 
@@ -9,6 +13,7 @@ import pytest
 
 import gpuevent as ge
 from gpuevent.profiler import is_active, mark, profile, span, start, stop
+from gpuevent.profiler._signposts import parse_mode
 from tests.profiler.reading import Trace
 from tests.support import LONG, boom, output_of
 
@@ -44,7 +49,7 @@ def test_an_argument_of_the_wrong_type_is_named(options):
 
 def test_a_refused_start_leaves_the_running_profile_running(path):
     with profile(trace=path):
-        with pytest.raises(RuntimeError, match="already running"):
+        with pytest.raises(RuntimeError, match=r"already running.*trace\.json.*gpuevent run"):
             start(trace=path)
         with pytest.raises(RuntimeError, match="already running"), profile():
             pass
@@ -207,3 +212,122 @@ def test_wait_until_completed_leaves_a_failure_for_the_program_to_see():
 def test_wait_until_completed_inside_a_task_does_not_wait_for_that_task():
     with profile(wait_until_completed=True):
         assert ge.Stream("cpu").submit(span("inside")(int)).result(LONG) == 0
+
+
+def test_any_text_as_a_mode_is_read_as_the_grammar_says_or_refused():
+    word = r"\s*(interval|event)\s*"
+    grammar = re.compile(f"{word}(,{word})*")
+    pieces = ["interval", "event", "EVENT", "Interval", ","] * 4
+    pieces += [
+        " ",
+        "\t",
+        "\n",
+        "\xa0",
+        "\0",
+        "\ud800",
+        "\u0130nterval",
+        "even",
+        "s",
+        ";",
+        "%s",
+        "{}",
+    ]
+    choose, accepted = random.Random(0), set()
+    for _ in range(5000):
+        mode = "".join(choose.choices(pieces, k=choose.randrange(6)))
+        if grammar.fullmatch(mode.lower()):
+            words = set(re.findall("[a-z]+", mode.lower()))
+            assert parse_mode(mode) == sum(map(parse_mode, words)), mode
+            accepted.add(parse_mode(mode))
+        else:
+            with pytest.raises(RuntimeError, match="invalid profiler mode") as caught:
+                start(mode)
+            assert str(caught.value).isprintable() and not is_active()
+    assert len(accepted) == 3
+
+
+def test_a_path_given_as_the_mode_and_a_bare_decorator_are_told_the_way_out():
+    with pytest.raises(RuntimeError, match="trace="):
+        start("trace.json")
+    with pytest.raises(TypeError, match="parentheses"):
+        profile(boom)
+
+
+def test_profile_as_a_decorator_covers_the_whole_of_each_call(path):
+    @profile(trace=path)
+    async def main():
+        await asyncio.sleep(0)
+        mark("coroutine")
+
+    asyncio.run(main())
+    assert Trace(path).names() == ["coroutine"]
+    profile(trace=path)(mark)("function")
+    assert Trace(path).names() == ["function"] and not is_active()
+
+
+def test_a_decorated_static_or_class_method_stays_one(path):
+    class Model:
+        @span("static")
+        @staticmethod
+        def static(*args):
+            return args
+
+        @span("class")
+        @classmethod
+        def of_class(cls):
+            return cls
+
+    with profile(trace=path):
+        assert Model().static(1) == (1,) and Model().of_class() is Model
+    assert Trace(path).names() == ["static", "class"]
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s))]
+)
+def test_a_copy_of_an_open_span_cannot_end_it(path, clone):
+    original = span("step", n=1)
+    with profile(trace=path), original:
+        other = clone(original)
+        other.__exit__(None, None, None)
+        with other:
+            pass
+    outer, inner = Trace(path).host("step")
+    assert outer.contains(inner) and inner.args == {"n": 1}
+
+
+def test_a_signal_that_exits_during_stop_leaves_a_whole_file(path):
+    code = """
+        import signal, sys, gpuevent as ge
+        from gpuevent.profiler import _control
+        _control.PATIENCE = 1000
+        signal.signal(signal.SIGALRM, lambda *_: ge.profiler.is_active() or sys.exit(0))
+        stream = ge.Stream("cpu")
+        hold = stream.hold(1000)
+        hold.__enter__()
+        with ge.profiler.profile(trace=sys.argv[1]):
+            stream.submit(int)
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
+    """
+    output_of(code, path)
+    assert Trace(path).facts["dropped"] == 1
+
+
+def test_what_the_parents_streams_had_yet_to_reach_costs_a_forked_child_nothing(path):
+    code = """
+        import os, sys, gpuevent as ge
+        from gpuevent.profiler import profile, span
+        stream = ge.Stream("cpu")
+        with profile(trace=os.devnull), stream.hold(1000):
+            for _ in range(7000):
+                with span("x" * 10_000, stream=stream): pass
+            if not os.fork():
+                own = ge.Stream("cpu")
+                with profile(trace=sys.argv[1]), own.hold(1000):
+                    own.sleep(0.001)
+                os._exit(0)
+            os.wait()
+            os._exit(0)
+    """
+    output_of(code, path, env={"GPUEVENT_MPS_LIBRARY": None})
+    assert Trace(path).device("sleep")

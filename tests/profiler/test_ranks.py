@@ -8,7 +8,7 @@ import pytest
 from gpuevent.profiler import profile
 from tests.profiler.reading import MS, Trace
 from tests.profiler.support import run_ranks
-from tests.support import run_cli
+from tests.support import output_of, run_cli
 
 
 @pytest.mark.parametrize(
@@ -68,3 +68,38 @@ def test_merged_ranks_leave_each_collective_together_and_the_straggler_is_named(
         assert max(first[0], second[0]) < min(first[1], second[1]) + error
     summary = json.loads(run_cli("summary", "--json", path).stdout)
     assert "rank 1" in summary["straggler"]["name"]
+
+
+def test_a_destroyed_group_leaves_nothing_behind_for_the_next(path):
+    pytest.importorskip("torch")
+    code = """
+        import os, socket, sys, time, torch.distributed as dist, gpuevent as ge
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            os.environ["MASTER_PORT"] = str(free.getsockname()[1])
+        with ge.profiler.profile(trace=sys.argv[1]):
+            for _ in range(2):
+                dist.init_process_group("gloo")
+                store = dist.distributed_c10d._get_default_store()
+                store.wait(["gpuevent/clock/asked"])
+                print("uses:", store.add("uses", 1))
+                del store
+                dist.destroy_process_group()
+                time.sleep(0.2)
+    """
+    job = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    assert output_of(code, path, env=job).count("uses: 1") == 2
+
+
+def test_a_child_forked_while_clocks_are_compared_switches_threads_as_usual():
+    code = """
+        import os, sys
+        from gpuevent.profiler import _ranks
+        before = sys.getswitchinterval()
+        with _ranks._quick_switches():
+            if not os.fork():
+                print(sys.getswitchinterval() == before, flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    assert output_of(code) == "True"

@@ -55,7 +55,15 @@ def test_a_program_sees_what_it_would_see_under_python(python, run, write, path,
 
 
 @pytest.mark.parametrize(
-    "ending", ["raise SystemExit(7)", "raise SystemExit('bad')", "open('missing')", "1 / 0"]
+    "ending",
+    [
+        "raise SystemExit(7)",
+        "raise SystemExit('bad')",
+        "open('missing')",
+        "1 / 0",
+        "import sys; sys.stdout.close()",
+        "import sys; sys.stdout = None",
+    ],
 )
 def test_the_exit_code_and_the_message_are_the_programs(python, run, write, path, ending):
     write(f"import gpuevent as ge\nwith ge.profiler.span('last'):\n    {ending}")
@@ -97,6 +105,7 @@ def test_threads_and_exit_functions_that_outlast_the_script_are_included(run, wr
         (["-m", "missing"], 1, "No module named missing"),
         (["-o", "no/trace.json", "script.py"], 1, "cannot write the trace"),
         (["-o", "./script.py", "script.py"], 1, "would replace"),
+        (["-o", "script.py", "trace.json"], 1, "would replace"),
         (["script.py", "--config=trace.json"], 1, "would replace"),
     ],
     ids=str,

@@ -1,5 +1,7 @@
 """Names and arguments stay text."""
 
+import collections
+import dataclasses
 import enum
 import pathlib
 import threading
@@ -89,3 +91,29 @@ def test_arguments_may_have_the_names_of_the_parameters(path):
     with profile(trace=path):
         mark("a", stream=1, args=2)
     assert Trace(path).host()[0].args == {"stream": 1, "args": 2}
+
+
+def test_an_array_is_not_printed_whatever_container_it_is_in(path):
+    class Array:
+        shape, dtype = (2,), "f4"
+
+        def __repr__(self):
+            return "waited for the device"
+
+    class Broken(collections.UserDict):
+        def __len__(self):
+            raise KeyError
+
+    array, shown = Array(), "Array(shape=(2,), dtype=f4)"
+    batch = dataclasses.make_dataclass("Batch", ["x"])(array)
+    with profile(trace=path):
+        mark(
+            "m",
+            a=collections.UserDict(x=array),
+            b=batch,
+            c={array},
+            d=collections.deque([array]),
+            e=Broken(),
+        )
+    (only,) = Trace(path).host()
+    assert list(only.args.values()) == [{"x": shown}, {"x": shown}, [shown], [shown], "<Broken>"]

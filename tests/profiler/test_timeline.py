@@ -3,13 +3,15 @@
 import asyncio
 import ctypes
 import functools
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import gpuevent as ge
-from gpuevent.profiler import mark, profile, span
+from gpuevent.cpu import _tasks
+from gpuevent.profiler import _recorder, mark, profile, span
 from tests.profiler.reading import MS, Trace, track_of
 from tests.support import LONG, boom, no_leaks, timed
 
@@ -230,3 +232,28 @@ def test_times_stay_in_order_when_the_devices_clock_is_read_anew(device, path):
         trace.host("tick"), trace.device("tick"), trace.host("seen"), strict=True
     ):
         assert launch.begin < tick.begin and tick.end < seen.begin + MS
+
+
+def test_a_task_is_not_given_the_time_of_one_that_another_thread_submits(path, monkeypatch):
+    stream, submit = ge.Stream("cpu"), _tasks.submit
+    other = threading.Thread(target=stream.submit, args=(time.sleep, 0.01))
+
+    def preempted(*args):
+        if threading.current_thread() is not other:
+            other.start()
+            other.join(0.2)
+        return submit(*args)
+
+    monkeypatch.setattr(_tasks, "submit", preempted)
+    with profile(trace=path), stream.hold(LONG):
+        stream.submit(int)
+        other.join()
+    first, second = Trace(path).device(cat="work")
+    assert first.name == "int" and first.end < second.begin
+
+
+def test_a_submit_that_ctrl_c_cut_short_does_not_stop_other_threads(path, monkeypatch):
+    monkeypatch.setattr(_recorder, "_TURN_PATIENCE", 0.05)
+    stream = ge.Stream("cpu")
+    with profile(trace=path), ThreadPoolExecutor(1) as pool, ge._observer.active.work(stream, int):
+        assert pool.submit(stream.submit, float).result(LONG).result(LONG) == 0

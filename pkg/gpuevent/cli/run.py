@@ -80,6 +80,8 @@ def _refuse_inputs(output: str, program: str, arguments: list[str]) -> None:
     path = _ranks.own_path(output, _ranks.place())
     if not os.path.isfile(path):
         return
+    if path.endswith(".py"):  # As in `-o train.py config.py`, with the trace's name forgotten.
+        raise ValueError(f"the trace would replace {path}, a program: choose another with -o")
     for each in (program, *arguments, *(word.partition("=")[2] for word in arguments)):
         if os.path.exists(each) and os.path.samefile(each, path):
             raise ValueError(f"the trace would replace {each}, an input: choose another with -o")
@@ -130,5 +132,5 @@ def run(args: argparse.Namespace) -> int:
         raise
     except BaseException as error:
         _show(error)
-        return 130 if isinstance(error, KeyboardInterrupt) else 1
-    return 0
+        sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+    sys.exit(0)  # Our caller would flush `sys.stdout`, which the program may have closed.

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gpuevent import _lifecycle, _observer
 from gpuevent._native import NULL, lib
 from gpuevent.profiler import _signposts
 from gpuevent.profiler._recorder import Recorder
+from gpuevent.profiler._span import F, decorate
 
 if TYPE_CHECKING:
     from gpuevent.profiler._writer import Writer
@@ -59,7 +58,11 @@ def _start(
     _check_flag("torch_ops", torch_ops)
     with _lock:
         if _running:
-            raise RuntimeError("a profile is already running: call stop() before starting another")
+            writing = f", and writing {_running.writer.path!r}" if _running.writer else ""
+            raise RuntimeError(
+                f"a profile is already running{writing}: call stop() before starting another. "
+                "A program that starts its own is run without `gpuevent run`"
+            )
         signposts = _signposts.table()
         started = _Profile(recorder)
         try:
@@ -108,24 +111,31 @@ def stop() -> None:
     _stop(PATIENCE)
 
 
-@contextlib.contextmanager
-def profile(
-    mode: str = "interval",
-    wait_until_completed: bool = False,
-    *,
-    trace: str | os.PathLike[str] | None = None,
-    torch_ops: bool = False,
-) -> Iterator[None]:
-    """A block between `start` and `stop`."""
-    started = _start(mode, wait_until_completed, trace, torch_ops)
-    patience = PATIENCE
-    try:
-        yield
-    except KeyboardInterrupt:
-        patience = PATIENCE_WHEN_LEAVING
-        raise
-    finally:
-        _stop(patience, started)
+class profile:
+    """A block between `start` and `stop`, or a decorator that profiles each call."""
+
+    def __init__(
+        self,
+        mode: str = "interval",
+        wait_until_completed: bool = False,
+        *,
+        trace: str | os.PathLike[str] | None = None,
+        torch_ops: bool = False,
+    ) -> None:
+        if callable(mode):
+            raise TypeError('as a decorator it is @profile(trace="trace.json"), with parentheses')
+        self._options = mode, wait_until_completed, trace, torch_ops
+        self._started: list[_Profile] = []
+
+    def __enter__(self) -> None:
+        self._started.append(_start(*self._options))
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        _stop(PATIENCE_WHEN_LEAVING if interrupted else PATIENCE, self._started.pop())
+
+    def __call__(self, function: F) -> F:
+        return decorate(function, lambda: self, only_while_profiling=False)
 
 
 def is_active() -> bool:

@@ -8,6 +8,7 @@ import re
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -61,17 +62,30 @@ def own_path(path: str, where: Place | None) -> str:
     return os.path.join(folder, f"{stem}.rank{where.rank}{ending}")
 
 
+_switches_to_restore: list[tuple[float, float]] = []
+"""The interpreter's switch interval as it was, and as we have set it."""
+
+
+def _restore_switches() -> None:
+    while _switches_to_restore:
+        before, ours = _switches_to_restore.pop()
+        if sys.getswitchinterval() == ours:
+            sys.setswitchinterval(before + 5e-7)  # It is cut to whole microseconds.
+
+
+os.register_at_fork(after_in_child=_restore_switches)  # Such as a data loader's worker.
+
+
 @contextlib.contextmanager
 def _quick_switches() -> Iterator[None]:
     """Beside a busy thread, each step of an exchange would wait 5 ms for the GIL."""
     before = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
-    ours = sys.getswitchinterval()
+    _switches_to_restore.append((before, sys.getswitchinterval()))
     try:
         yield
     finally:
-        if sys.getswitchinterval() == ours:
-            sys.setswitchinterval(before + 5e-7)  # It is cut to whole microseconds.
+        _restore_switches()
 
 
 class ClockComparison:
@@ -89,6 +103,7 @@ class ClockComparison:
         self._stopping = threading.Event()
         self._linger = LINGER
         self._found_at = 0.0
+        self._world: Callable[[], object] = lambda: None
         self._thread = threading.Thread(target=self._run, name="gpuevent-clock", daemon=True)
         self._group = self._find()  # Now, in case it is gone before the thread looks.
         self._thread.start()
@@ -105,19 +120,34 @@ class ClockComparison:
         with contextlib.suppress(RuntimeError, ValueError, AttributeError):  # Half made or gone.
             if group := _group():
                 self._found_at = time.monotonic()
+                self._world = weakref.ref(group._get_default_group())
                 return group._get_default_store(), Place(group.get_rank(), group.get_world_size())
         return None
 
+    def _store_is_gone(self) -> bool:
+        """torchrun's outlives the group. Asking any other then would make PyTorch log an error."""
+        if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+            return False
+        group = _group()
+        return not group or group.GroupMember.WORLD is not self._world()
+
     def _out_of_time(self) -> bool:
-        return self._stopping.is_set() and time.monotonic() > self._found_at + self._linger
+        late = self._stopping.is_set() and time.monotonic() > self._found_at + self._linger
+        return late or self._store_is_gone()
 
     def _run(self) -> None:
+        self._compare()
+        while not self._stopping.is_set() and self._store_is_gone():  # Another group may follow.
+            self._compare()
+
+    def _compare(self) -> None:
         found, self._group = self._group, None
         while not found:
             stopping = self._stopping.wait(_LOOK_PERIOD)
             if not (found := self._find()) and stopping:
                 return
-        store, where = found
+        # The program's store may own the server, whose old keys would break its next group.
+        (store, where), found = found, None
         # If the store goes, the file lacks the offset and `merge` says that it used wall time.
         with contextlib.suppress(RuntimeError):
             if hasattr(store, "clone"):  # The program's own waits would hold up a shared one.
@@ -189,4 +219,5 @@ class ClockComparison:
             if job:
                 middle, error = (low + high) // 2, abs(high - low) // 2
                 self._report({"job": job, "job_ns": self._origin + middle, "job_error_ns": error})
-        store.add(_DONE, 1)
+        if not self._store_is_gone():
+            store.add(_DONE, 1)

@@ -28,6 +28,8 @@ Token: TypeAlias = "int | Callable[[bool], None]"
 SPAN: int = lib.GEV_TRACE_SPAN
 OP: int = lib.GEV_TRACE_OP
 UNNAMED: int = lib.GEV_TRACE_UNNAMED_THREAD
+_TURN_PATIENCE = 5.0
+"""Seconds after which a thread that is in the middle of a `submit` is taken to have left it."""
 _begin, _end = lib.gev_trace_begin, lib.gev_trace_end
 
 
@@ -75,6 +77,7 @@ class Recorder:
         self._waits, self._tracing = wait_until_completed, tracing
         self.shortcut: tuple[_current.Current | None, Handle] = None, NULL
         """While this is what is current, a span needs nothing but this cpu stream's handle."""
+        self._submitting = threading.RLock()
 
     def begin(self, name: str, where: object, args: Mapping[str, object]) -> Token:
         current = _current._get()
@@ -155,8 +158,16 @@ class Recorder:
         name = label(_name_of(work))
         if self.torch_ops and callable(work):
             work = cast(T, self.torch_ops.wrap(cast("Callable[..., Any]", work)))
-        token = _begin_named(lib.GEV_TRACE_WORK, stream._handle, name) if self._tracing else 0
+        if not self._tracing:
+            yield work
+            return
+        # Threads take turns, or one's task could land between another's marks and count as its.
+        while not (turn := self._submitting).acquire(timeout=_TURN_PATIENCE):
+            self._submitting = threading.RLock()  # Ctrl-C can keep a lock from being released.
+        token = 0
         try:
+            token = _begin_named(lib.GEV_TRACE_WORK, stream._handle, name)
             yield work
         finally:
             _end(token)
+            turn.release()

@@ -17,9 +17,10 @@ def parse_mode(mode: str) -> int:
     modes = 0
     for word in mode.split(","):
         if word.strip().lower() not in _MODES:
+            hint = "; a file is given as trace=" if ".json" in mode else ""
             raise RuntimeError(
                 f"invalid profiler mode {word.strip()!r} in {mode!r}: "
-                "use 'interval', 'event' or 'interval,event'"
+                f"use 'interval', 'event' or 'interval,event'{hint}"
             )
         modes |= _MODES[word.strip().lower()]
     return modes

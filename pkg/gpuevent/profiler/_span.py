@@ -7,6 +7,7 @@ import inspect
 import sys
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 from gpuevent import _current, _observer
@@ -15,6 +16,7 @@ from gpuevent.profiler._recorder import SPAN, UNNAMED, Recorder, Token
 from gpuevent.profiler._text import label
 
 F = TypeVar("F", bound=Callable[..., Any])
+Block = Callable[[], AbstractContextManager[None]]
 
 _begin, _end, _now_current = lib.gev_trace_begin, lib.gev_trace_end, _current._get
 
@@ -94,17 +96,33 @@ class span:
             token(kind is None or issubclass(kind, Exception))  # After Ctrl-C, do not wait.
 
     def __call__(self, function: F) -> F:
-        if not callable(function):
-            raise TypeError(f"a span can decorate a function, not {type(function).__name__}")
-        fresh = functools.partial(span, self._name, stream=self._stream, **self._args)
-        return cast(F, functools.wraps(function)(_wrapper(function, fresh)))
+        return decorate(function, self._maker(), only_while_profiling=True)
+
+    def _maker(self) -> Callable[[], span]:
+        return functools.partial(span, self._name, stream=self._stream, **self._args)
+
+    def __reduce__(self) -> tuple[Callable[[], span], tuple[()]]:
+        """A copy is not open: a native token must be ended once only."""
+        return self._maker(), ()
 
 
-def _wrapper(function: Callable[..., Any], fresh: Callable[[], span]) -> Callable[..., Any]:
-    """A function of the same kind as `function`, whose span lasts until that has finished."""
+def decorate(function: F, fresh: Block, *, only_while_profiling: bool) -> F:
+    """`function`, with each call inside a `fresh()` block."""
+    if isinstance(function, (staticmethod, classmethod)):
+        inner = decorate(function.__func__, fresh, only_while_profiling=only_while_profiling)
+        return cast(F, type(function)(inner))
+    if not callable(function):
+        raise TypeError(f"only a function can be decorated, not {type(function).__name__}")
+    return cast(F, functools.wraps(function)(_wrapper(function, fresh, only_while_profiling)))
+
+
+def _wrapper(
+    function: Callable[..., Any], fresh: Block, only_while_profiling: bool
+) -> Callable[..., Any]:
+    """A function of the same kind as `function`, whose block lasts until that has finished."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if _observer.active is None:
+        if only_while_profiling and _observer.active is None:
             return function(*args, **kwargs)
         with fresh():
             return function(*args, **kwargs)

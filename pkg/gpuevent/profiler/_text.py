@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import functools
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 LONGEST_TEXT = 10_000
 MOST_VALUES = 1_000
 DEEPEST = 8
 _LARGEST_EXACT = 2**53  # A viewer would round a larger integer.
+_CONTAINERS = dict, list, tuple, collections.deque, Mapping, Set
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -61,14 +64,25 @@ class _Converter:
                 return value
         elif value is None:
             return None
-        elif isinstance(value, (dict, list, tuple)):
-            if depth > DEEPEST or len(value) > self.left:
-                return f"<{type(value).__name__} of {len(value)}>"
-            if isinstance(value, dict):
-                return self.mapping(value, depth)
-            return [self.convert(each, depth + 1) for each in list(value)]
+        elif isinstance(value, _CONTAINERS) or dataclasses.is_dataclass(type(value)):
+            try:
+                return self.container(value, depth)
+            except Exception:  # As with a broken `__str__`.
+                return f"<{type(value).__name__}>"
         described = _describe(value)
         return plain(described) if isinstance(described, str) else self.convert(described, depth)
+
+    def container(self, value: Any, depth: int) -> object:
+        """Taken apart and not printed, because there may be tensors in it."""
+        kind = type(value).__name__
+        if not isinstance(value, _CONTAINERS):
+            shown = [field.name for field in dataclasses.fields(value) if field.repr]
+            value = {name: getattr(value, name) for name in shown}
+        if depth > DEEPEST or len(value) > self.left:
+            return f"<{kind} of {len(value)}>"
+        if isinstance(value, Mapping):
+            return self.mapping(value, depth)
+        return [self.convert(each, depth + 1) for each in list(value)]
 
     def mapping(self, values: Mapping[Any, object], depth: int) -> dict[str, object]:
         return {

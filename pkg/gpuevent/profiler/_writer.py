@@ -29,6 +29,7 @@ class Writer:
             raise TypeError(f"trace must be the path of a file, not {path!r}")
         place = _ranks.place()
         self._file = TraceFile(_ranks.own_path(os.fsdecode(path), place))
+        self.path = self._file.path
         self._pid, self._steps = os.getpid(), 0
         self._facts: collections.deque[dict[str, object]] = collections.deque()
         self._finished = threading.Event()
@@ -96,10 +97,10 @@ class Writer:
         """With `quietly`, only the file tells of events that were dropped."""
         try:
             closed = self._stop(patience, hurry=False)
-        except KeyboardInterrupt:
+        except BaseException:  # Ctrl-C, or a signal's handler that exits.
             self._stop(0, hurry=True)
             raise
-        path, dropped = self._file.path, lib.gev_trace_dropped(self._trace)
+        path, dropped = self.path, lib.gev_trace_dropped(self._trace)
         if not closed:
             log.error("gpuevent: the trace %r is unfinished: the disk or a driver hangs", path)
         elif self._file.lost:

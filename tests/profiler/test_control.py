@@ -331,3 +331,34 @@ def test_what_the_parents_streams_had_yet_to_reach_costs_a_forked_child_nothing(
     """
     output_of(code, path, env={"GPUEVENT_MPS_LIBRARY": None})
     assert Trace(path).device("sleep")
+
+
+def test_ctrl_c_at_any_call_in_start_or_stop_leaves_the_next_profile_free_to_run(path):
+    code = """
+        import itertools, json, sys
+        from gpuevent.profiler import mark, start, stop
+
+        def interrupt(frame, event, arg):
+            global left
+            if event in ("call", "c_return") and "profiler" in frame.f_code.co_filename:
+                left -= 1
+                if left < 0:
+                    raise KeyboardInterrupt
+
+        for calls in itertools.count():
+            start(trace=sys.argv[1])
+            mark("whole")
+            stop()
+            assert "whole" in str(json.load(open(sys.argv[1])))
+            left = calls
+            try:
+                sys.setprofile(interrupt)
+                start(trace=sys.argv[1])
+                stop()
+                sys.setprofile(None)
+                break
+            except KeyboardInterrupt:
+                stop()
+        print(calls)
+    """
+    assert int(output_of(code, path)) > 20

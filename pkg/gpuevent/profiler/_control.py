@@ -74,6 +74,7 @@ def _start(
                 from gpuevent.profiler._writer import Writer
 
                 started.writer = Writer(trace)
+                started.writer.start()
             lib.gev_signposts_use(signposts, modes)
             _running, _observer.active = started, recorder
         except BaseException:
@@ -87,7 +88,11 @@ def _stop(patience: float, only: _Profile | None = None, *, quietly: bool = Fals
     with _lock:
         if _running and only in (None, _running):
             stopping, _running = _running, None
-            stopping.close(patience, quietly=quietly)
+            try:
+                stopping.close(patience, quietly=quietly)
+            except BaseException:  # Ctrl-C, or a signal's handler that exits.
+                stopping.close(0)
+                raise
 
 
 def start(

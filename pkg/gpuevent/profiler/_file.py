@@ -43,10 +43,14 @@ class TraceFile:
         self._failed = False
         # The fastest level, or a busy program would have to wait for it.
         self._gzip = zlib.compressobj(1, wbits=_GZIP_WINDOW) if path.endswith(".gz") else None
+        self._descriptor = -1
+
+    def open(self) -> None:
         try:
-            self._descriptor = _claim(path)
+            self._descriptor = _claim(self.path)
         except OSError as error:
-            raise OSError(error.errno, f"cannot write the trace: {error.strerror}", path) from None
+            reason = f"cannot write the trace: {error.strerror}"
+            raise OSError(error.errno, reason, self.path) from None
 
     def write(self, text: bytes | memoryview, *, last: bool = False) -> None:
         """After one failure nothing more is written: a file with a gap would not be JSON."""

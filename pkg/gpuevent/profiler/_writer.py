@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 
-from gpuevent._native import PENDING, ffi, last_error, lib
+from gpuevent._native import NULL, PENDING, Handle, ffi, last_error, lib
 from gpuevent.profiler import _ranks
 from gpuevent.profiler._file import TraceFile, log
 from gpuevent.profiler._text import facts_as_json
@@ -24,34 +24,49 @@ def _program_name() -> str:
 
 
 class Writer:
+    """Its own thread takes and gives back the file and the native trace: Ctrl-C never lands there.
+
+    Each side sets its own fields before it reads the other's, so a `close` at any moment is seen.
+    """
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, (str, bytes, os.PathLike)):
             raise TypeError(f"trace must be the path of a file, not {path!r}")
-        place = _ranks.place()
-        self._file = TraceFile(_ranks.own_path(os.fsdecode(path), place))
-        self.path = self._file.path
+        self._place = _ranks.place()
+        self.path = _ranks.own_path(os.fsdecode(path), self._place)
+        self._file = TraceFile(self.path)
         self._pid, self._steps = os.getpid(), 0
         self._facts: collections.deque[dict[str, object]] = collections.deque()
-        self._finished = threading.Event()
+        self._trace: Handle = NULL
         self._clocks: _ranks.ClockComparison | None = None
-        wall, origin = time.time_ns(), lib.gev_now()
-        facts = {"host": os.uname().nodename, "wall_ns": wall, **(place._asdict() if place else {})}
-        self._start = self._line("gpuevent", facts)[1:]
-        self._start += self._line("process_name", {"name": _program_name()})
+        self._error: Exception | None = None
+        self._busy = self._closing = False
+        # Plain locks, because Ctrl-C inside a `threading.Event` can leave it locked.
+        self._opened, self._finished = threading.Lock(), threading.Lock()
+        self._opened.acquire()
+        self._finished.acquire()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="gpuevent-trace", daemon=True).start()
+        self._opened.acquire()
+        if self._error:
+            raise self._error
+
+    def _open(self) -> bytes:
+        """Returns the first lines."""
+        self._file.open()
+        wall, origin, place = time.time_ns(), lib.gev_now(), self._place
         trace = lib.gev_trace_start(origin, self._pid)
-        try:
-            if not trace:
-                raise last_error()
-            self._trace = ffi.gc(trace, lib.gev_trace_free)
-            if place:
-                self._clocks = _ranks.ClockComparison(origin, self._facts.append)
-            threading.Thread(target=self._run, name="gpuevent-trace", daemon=True).start()
-        except BaseException:
-            lib.gev_trace_stop(trace, 0)
-            if self._clocks:
-                self._clocks.finish(hurry=True)
-            self._file.close()
-            raise
+        if not trace:
+            raise last_error()
+        self._trace = ffi.gc(trace, lib.gev_trace_free)
+        if place:
+            self._clocks = _ranks.ClockComparison(origin, self._facts.append)
+        if self._closing:
+            self._stop(0, hurry=True)
+        facts = {"host": os.uname().nodename, "wall_ns": wall, **(place._asdict() if place else {})}
+        name = self._line("process_name", {"name": _program_name()})
+        return _HEADER + self._line("gpuevent", facts)[1:] + name
 
     def _line(self, name: str, facts: dict[str, object]) -> bytes:
         start = b',\n{"ph":"M","name":"%b","pid":%d,"args":' % (name.encode(), self._pid)
@@ -62,46 +77,57 @@ class Writer:
             self._file.write(self._line("gpuevent", self._facts.popleft()))
 
     def _run(self) -> None:
+        self._busy = True
+        try:
+            try:
+                if self._closing:
+                    return
+                first_lines = self._open()
+            except Exception as error:
+                self._error = error
+                return
+            finally:
+                self._opened.release()
+            self._file.write(first_lines)
+            self._write_events()
+        finally:
+            self._stop(0, hurry=True)
+            self._file.close()
+            self._busy = False
+            self._finished.release()
+
+    def _write_events(self) -> None:
         text, size = ffi.new("const char **"), ffi.new("size_t *")
         status, dropped = PENDING, 0
-        try:
-            self._file.write(_HEADER + self._start)
-            while status == PENDING:
-                status = lib.gev_trace_read(self._trace, text, size)
-                if size[0]:
-                    self._file.write(ffi.buffer(text[0], size[0]))
-                if dropped != (dropped := lib.gev_trace_dropped(self._trace)):
-                    self._facts.append({"dropped": dropped})
-                self._write_facts()
-                self._steps += 1
-            if self._clocks:
-                self._clocks.join()
-                self._write_facts()
-            self._file.write(self._line("gpuevent", {"dropped": dropped}) + b"\n]}\n", last=True)
-        finally:
-            self._file.close()
-            self._finished.set()
+        while status == PENDING:
+            status = lib.gev_trace_read(self._trace, text, size)
+            if size[0]:
+                self._file.write(ffi.buffer(text[0], size[0]))
+            if dropped != (dropped := lib.gev_trace_dropped(self._trace)):
+                self._facts.append({"dropped": dropped})
+            self._write_facts()
+            self._steps += 1
+        if self._clocks:
+            self._clocks.join()
+            self._write_facts()
+        self._file.write(self._line("gpuevent", {"dropped": dropped}) + b"\n]}\n", last=True)
 
-    def _stop(self, patience: float, *, hurry: bool) -> bool:
-        """Whether the file has been closed."""
+    def _stop(self, patience: float, *, hurry: bool) -> None:
         lib.gev_trace_stop(self._trace, int(patience * 1e9))
         if self._clocks:
             self._clocks.finish(hurry=hurry)
-        steps = None
-        while steps != (steps := self._steps):
-            if self._finished.wait(1.0 if hurry else _DISK_PATIENCE):
-                return True
-        return False
 
     def close(self, patience: float, *, quietly: bool) -> None:
-        """With `quietly`, only the file tells of events that were dropped."""
-        try:
-            closed = self._stop(patience, hurry=False)
-        except BaseException:  # Ctrl-C, or a signal's handler that exits.
-            self._stop(0, hurry=True)
-            raise
+        """With `quietly`, or with no patience, only the file tells of events that were dropped."""
+        self._closing = True
+        self._stop(patience, hurry=not patience)
+        steps = None
+        while self._busy and steps != (steps := self._steps):
+            self._finished.acquire(timeout=_DISK_PATIENCE if patience else 1.0)
+        if not patience:
+            return
         path, dropped = self.path, lib.gev_trace_dropped(self._trace)
-        if not closed:
+        if self._busy:
             log.error("gpuevent: the trace %r is unfinished: the disk or a driver hangs", path)
         elif self._file.lost:
             log.error("gpuevent: the trace %r lacks %d events", path, self._file.lost + dropped)

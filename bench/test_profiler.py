@@ -55,6 +55,7 @@ def test_a_span_against_viztracer(row, tmp_path, tracing_calls):
     """Not with `versus`: a tracer hooks every Python call, which would slow our spans too.
 
     One that is not started is what `viztracer --log_sparse` runs, and logs only events.
+    Making it installs the hook all the same, which is about half of what its events cost.
     """
     viztracer = pytest.importorskip("viztracer")
 

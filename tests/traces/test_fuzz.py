@@ -78,7 +78,7 @@ def test_a_damaged_trace_is_read_or_refused(tmp_path, monkeypatch, damage):
         assert all(line.isprintable() for line in as_text(both, 0).split("\n")), seed
         for row in both["names"]:
             for side in filter(None, (row["host"], row["device"])):
-                assert 0 <= side["self_ms"] <= side["total_ms"], seed
+                assert 0 <= (side["self_ms"] or 0) <= side["total_ms"], seed
         for row in both["streams"]:
             assert min(row["busy_ms"], row["waiting_ms"], row["idle_ms"]) >= 0, seed
     assert read > 50

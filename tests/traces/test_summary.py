@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import gpuevent as ge
 from tests.traces.tools import (
     NASTY,
     command,
@@ -146,3 +147,34 @@ def test_the_example_in_the_format_page_reads_as_described(tmp_path):
     result = summary(tmp_path / "t.json")
     assert (result["spans"], result["marks"], result["notes"]) == (4, {"epoch": 1}, [])
     assert result["waits"][0]["after"] == "copy"
+
+
+def test_a_task_is_not_given_a_self_time_that_leaves_out_another_task(tmp_path):
+    def task(name, start, end, id_):
+        return edge("b", name, start, id=id_), edge("e", name, end, id=id_)
+
+    def self_times(*events):
+        names = summary(save(tmp_path / "t.json", events))["names"]
+        return {row["name"]: row["host"]["self_ms"] for row in names}
+
+    alone = *task("request", 0, 9000, 1), *task("query", 1000, 2000, 2)
+    assert self_times(*alone) == {"request": 8, "query": 1}
+    others = *task("request", 3000, 5000, 3), *task("request", 6000, 12_000, 4)
+    assert self_times(*alone, *others) == {"request": None, "query": 1}
+    assert re.search(r"3 +17\.000 +- ", command("summary", tmp_path / "t.json"))
+
+
+def test_a_submit_is_not_added_to_a_span_of_its_functions_name(tmp_path):
+    stream = ge.Stream("cpu")
+
+    def load():
+        pass
+
+    load.__qualname__ = "load"
+    with ge.profiler.profile(trace=tmp_path / "t.json"):
+        for _ in range(3):
+            with stream, ge.profiler.span("load"):
+                stream.submit(load)
+    rows = [row for row in summary(tmp_path / "t.json")["names"] if row["host"]]
+    counts = {row["category"]: row["host"]["count"] for row in rows if row["name"] == "load"}
+    assert counts == {"span": 3, "submit": 3}

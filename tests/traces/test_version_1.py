@@ -19,7 +19,8 @@ def test_the_files_are_as_they_were_recorded():
 def test_one_rank_gives_the_same_figures():
     result = summary(FIXTURES[1])
     assert (result["spans"], result["marks"], result["notes"]) == (59, {"epoch": 1}, [])
-    assert {row["category"] for row in result["names"]} == {"span", "op", "phase", "work", "wait"}
+    kinds = {row["category"] for row in result["names"]}
+    assert kinds == {"span", "op", "phase", "submit", "work", "wait"}
     assert figures(result, "update")["total_ms"] == 127.05753
     assert figures(result, "load", "device")["total_ms"] == 13.112817
     assert figures(result, "request")["count"] == 3

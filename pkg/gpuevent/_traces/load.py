@@ -46,6 +46,8 @@ class _Builder:
         self._flows: dict[object, list[tuple[int, str, Track]]] = defaultdict(list)
         self._sources: dict[int | str, _Point] = {}
         self._targets: list[tuple[int | str, int, Track]] = []
+        self._places: dict[int | str, int] = {}  # of each source that is a span, in its track
+        self._arrows_to_work: list[int | str] = []
 
     def add(self, event: Event) -> None:
         phase = event["ph"]
@@ -79,8 +81,14 @@ class _Builder:
                 arrow = identifier(arrow)
             if event.get("flow_in"):
                 self._targets.append((arrow, start, track))
+                if category == "work":
+                    self._arrows_to_work.append(arrow)
             if event.get("flow_out"):
                 self._sources[arrow] = start, track
+                if category == "span":
+                    self._places[arrow] = len(track.starts)
+                else:  # another tracer may use an id again
+                    self._places.pop(arrow, None)
         if category in _TORCH_DEVICE and "device" in event.get("args", ()):
             track.device = f"gpu:{event['args']['device']}"
             event["cat"] = _TORCH_DEVICE[category]
@@ -114,7 +122,17 @@ class _Builder:
         text = json.dumps(event["args"], ensure_ascii=False, default=json_value)
         return self._args.setdefault(shortened(text[1:-1], 400), len(self._args))
 
+    def _tell_submits_apart(self) -> None:
+        """The span of a `submit` has its function's name, as the user's span around it may too."""
+        names = [name for name, _ in self._labels]
+        for arrow in self._arrows_to_work:
+            if (place := self._places.pop(arrow, None)) is not None:
+                labels = self._sources[arrow][1].labels
+                label = names[labels[place]], "submit"
+                labels[place] = self._labels.setdefault(label, len(self._labels))
+
     def finish(self, notes: Sequence[str]) -> Trace:
+        self._tell_submits_apart()
         labels = [Label(*label) for label in self._labels]
         unpaired = self._pair_edges(labels)
         tracks = [track for track in self._tracks.values() if track.starts or track.marks]
@@ -142,6 +160,8 @@ class _Builder:
                 elif stack:
                     start, track, label, first_args = stack.pop()
                     track.add(start, at, label, first_args or args)
+                    if not isinstance(key, Track):
+                        track.unnested.add(label)
                 else:
                     unpaired += 1
             unpaired += sum(map(len, begun.values()))

@@ -34,6 +34,7 @@ class Track:
     name: str
     device: str | None = None  # None for a host thread
     marks: list[Span] = field(default_factory=list)
+    unnested: set[int] = field(default_factory=set)  # the labels of tasks' spans, which may overlap
     starts: array[int] = field(default_factory=lambda: array("q"))
     ends: array[int] = field(default_factory=lambda: array("q"))
     labels: array[int] = field(default_factory=lambda: array("i"))
@@ -104,6 +105,18 @@ def covered(intervals: Iterable[Interval]) -> int:
             total += end - max(start, reached)
             reached = end
     return total
+
+
+def is_concurrent(track: Track) -> bool:
+    """Whether some span begins inside another and outlasts it, as those of tasks do."""
+    ends: list[int] = []
+    for start, end, _ in track.spans():
+        while ends and ends[-1] <= start:
+            ends.pop()
+        if ends and ends[-1] < end:
+            return True
+        ends.append(end)
+    return False
 
 
 def self_times(track: Track) -> array[int]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import notes
-from .model import Trace, Track, covered, extent, self_times
+from .model import Trace, Track, covered, extent, is_concurrent, self_times
 from .straggler import compare_ranks
 
 Row = dict[str, Any]
@@ -53,17 +53,22 @@ def _names(trace: Trace) -> list[Row]:
     for side in "host", "device":
         durations: dict[int, array[int]] = defaultdict(lambda: array("q"))
         selves: dict[int, int] = defaultdict(int)
+        unknown: set[int] = set()
         for track in trace.tracks:
             if (track.device is None) == (side == "host"):
                 own = self_times(track)
+                # What lies within one task's span may be its own, or another task's.
+                shared = track.unnested if track.unnested and is_concurrent(track) else ()
                 for (start, end, label), alone in zip(track.spans(), own, strict=True):
                     durations[label].append(end - start)
                     selves[label] += alone
+                    if label in shared and alone != end - start:
+                        unknown.add(label)
         for label, values in durations.items():
             row = rows.setdefault(
                 label, {**trace.labels[label]._asdict(), "host": None, "device": None}
             )
-            row[side] = _statistics(sorted(values), selves[label])
+            row[side] = _statistics(sorted(values), None if label in unknown else selves[label])
 
     def weight(row: Row) -> tuple[float, str, str]:
         longest = max(row[side]["total_ms"] for side in ("host", "device") if row[side])
@@ -72,7 +77,7 @@ def _names(trace: Trace) -> list[Row]:
     return sorted(rows.values(), key=weight)
 
 
-def _statistics(ordered: Sequence[int], alone: int) -> Row:
+def _statistics(ordered: Sequence[int], alone: int | None) -> Row:
     def quantile(q: float) -> float:
         position = q * (len(ordered) - 1)
         below = int(position)
@@ -83,7 +88,7 @@ def _statistics(ordered: Sequence[int], alone: int) -> Row:
     return {
         "count": len(ordered),
         "total_ms": total / 1e6,
-        "self_ms": alone / 1e6,
+        "self_ms": None if alone is None else alone / 1e6,
         "mean_ms": total / len(ordered) / 1e6,
         "p50_ms": quantile(0.5),
         "p90_ms": quantile(0.9),

@@ -8,6 +8,7 @@ typedef struct {
     int key;
     uint64_t serial; /* Its place among all that have ended. */
     gev_mark *start, *end;
+    int64_t entered; /* In place of the marks, for an open phase that is on the host's clock. */
 } phase;
 
 /* The ended phases of one stream. They finish in order, so only the first need be asked, and a
@@ -96,6 +97,7 @@ static void retire(gev_timer *timer, phase *done) {
     gev_release_locked(done->start);
     gev_release_locked(done->end);
     done->start = done->end = NULL;
+    done->entered = 0;
     gev_unlink(&done->link);
     gev_list_insert(&timer->spares, &done->link);
 }
@@ -179,13 +181,38 @@ int gev_timer_begin(gev_timer *timer, int key, gev_stream *stream) {
     gev_unlock();
     if (!begun) return status;
 
-    gev_mark *start = gev_stream_record(stream, GEV_TIMING);
-    status = start ? (int)(begun - timer->phases) + 1 : gev_error_status();
+    /* In a task of this very stream, both marks would be queued behind the task, with nothing
+     * between them. There the thread's time is the stream's. */
+    bool in_task = gev_running_lane && stream->lane == gev_running_lane;
+    gev_mark *start = in_task ? NULL : gev_stream_record(stream, GEV_TIMING);
+    status = start || in_task ? (int)(begun - timer->phases) + 1 : gev_error_status();
     gev_lock();
     begun->key = key;
-    if (!(begun->start = start)) retire(timer, begun);
+    if (in_task)
+        begun->entered = gev_now();
+    else if (!(begun->start = start))
+        retire(timer, begun);
     gev_unlock();
     return status;
+}
+
+/* Locked. */
+static phase *phase_of(gev_timer *timer, int ticket) {
+    return ticket > 0 && ticket <= timer->used ? &timer->phases[ticket - 1] : NULL;
+}
+
+/* Ends the phase if it is on the host's clock, and says whether it was. */
+static bool end_on_host(gev_timer *timer, int ticket) {
+    gev_lock();
+    phase *done = phase_of(timer, ticket);
+    bool on_host = done && done->entered;
+    if (on_host) {
+        double elapsed_ms = (double)(gev_now() - done->entered) / GEV_MILLISECOND;
+        gev_tally_add(timer->tallies[done->key], elapsed_ms);
+        retire(timer, done);
+    }
+    gev_unlock();
+    return on_host;
 }
 
 /* Locked. */
@@ -204,13 +231,13 @@ static int enqueue(gev_timer *timer, phase *done, const gev_stream *stream) {
 
 int gev_timer_end(gev_timer *timer, int ticket, gev_stream *stream) {
     if (!timer) return gev_fail_null();
-    if (!ticket) return GEV_OK;
+    if (!ticket || end_on_host(timer, ticket)) return GEV_OK;
     int status = gev_stream_capturing(stream);
     gev_mark *end = status ? NULL : gev_stream_record(stream, GEV_TIMING);
     if (!status && !end) status = gev_error_status();
 
     gev_lock();
-    phase *done = ticket > 0 && ticket <= timer->used ? &timer->phases[ticket - 1] : NULL;
+    phase *done = phase_of(timer, ticket);
     if (!done || !done->start || done->end) {
         gev_release_locked(end);
         gev_unlock();

@@ -280,3 +280,34 @@ def test_misuse_is_refused_with_the_way_out():
     with pytest.raises(ge.UnavailableError, match="cpu:3"):
         ge.Timer("cpu:3")
     assert counts(timer) == {"phase": 1}
+
+
+def test_a_phase_inside_a_task_of_its_own_stream_has_the_tasks_time():
+    timer, stream = ge.Timer(), ge.Stream("cpu")
+
+    @timer("load")
+    def load():
+        with timer("read"):
+            time.sleep(0.01)
+
+    for _ in range(3):
+        stream.submit(load)
+    stream.synchronize(LONG)
+    summary = timer.summary()
+    assert counts(timer) == {"load": 3, "read": 3}
+    assert summary["load"].total_ms >= summary["read"].total_ms >= 30
+
+
+def test_phases_inside_tasks_give_their_places_back():
+    timer = ge.Timer()
+    ge.Stream("cpu").submit(lambda: [timer("phase")(int)() for _ in range(5000)]).result(LONG)
+    with timer("phase"):
+        pass
+    assert counts(timer, wait=True) == {"phase": 5001} and timer.dropped == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_plain_wrapper_of_a_coroutine_function_is_not_timed_as_if_it_had_run():
+    wrapped = ge.Timer()("request")(lambda: asyncio.sleep(1))
+    with pytest.raises(TypeError, match=r"'request' only returned a coroutine.*`async def`"):
+        wrapped()

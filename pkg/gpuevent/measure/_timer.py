@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import types
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar, cast, overload
 
@@ -118,7 +119,15 @@ class Phase:
 
         def timed(*args: Any, **kwargs: Any) -> Any:
             with self._again():
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
+            if type(result) is types.CoroutineType:  # As from a plain wrapper of an `async def`.
+                result.close()
+                raise TypeError(
+                    f"the function timed as {self._name!r} only returned a coroutine, which has "
+                    "yet to run: put the timer directly above the `async def`, below other "
+                    "decorators, or use `with` around the `await`"
+                )
+            return result
 
         async def timed_coroutine(*args: Any, **kwargs: Any) -> Any:
             with self._again():

@@ -20,6 +20,8 @@ GEV_EXPORT void gev_stopwatch_open(gev_stopwatch *watch);
 GEV_EXPORT gev_mark *gev_stopwatch_end(gev_stopwatch *watch);
 /* The sample's time, and that of an empty sample just before it: OK, PENDING or FAILED. */
 GEV_EXPORT int gev_stopwatch_read(gev_stopwatch *watch, double *elapsed_ms, double *floor_ms);
+/* The sum of gev_cpu_queued over the cpu streams that there are now. */
+GEV_EXPORT int64_t gev_queued_on_cpu(void);
 
 /* A timer adds up phases, each under a key. It never waits, and any thread may use it. */
 typedef struct gev_timer gev_timer;

@@ -100,6 +100,19 @@ def test_work_forked_to_another_stream_and_joined_is_counted(device):
     assert m.median_ms >= 18
 
 
+def test_forked_work_that_is_shorter_than_its_launch_is_still_gated(device):
+    other = ge.Stream(device)
+
+    def function():
+        other.wait_stream(ge.current_stream())
+        other.sleep(0.003)
+        time.sleep(0.05)
+        ge.current_stream().wait_stream(other)
+
+    m = ge.bench(function, device=device, repeat=5, warmup=2)
+    assert m.method == "gated" and 2.7 <= m.min_ms < 45
+
+
 def test_the_function_runs_with_the_stream_current(device):
     stream, seen = ge.Stream(device), set()
     before = ge.current_stream()

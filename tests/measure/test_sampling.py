@@ -6,8 +6,11 @@ import gc
 import itertools
 import math
 import random
+import sys
 import threading
 import time
+import types
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
@@ -247,3 +250,49 @@ class AsyncCallable:
 def test_what_a_call_does_not_run_is_never_timed(argument, function):
     with pytest.raises(TypeError, match=rf"{argument} .* does not do its work: use `lambda: "):
         ge.bench(**{"fn": int, argument: function}, warmup=0)
+
+
+def test_an_executors_unfinished_future_is_refused_and_a_finished_one_is_not():
+    pending, done = Future(), Future()
+    done.set_result(1)
+    with pytest.raises(TypeError, match=r"unfinished future.*f\(\)\.result\(\)"):
+        ge.bench(lambda: pending)
+    assert ge.bench(lambda: done, repeat=1).method == "host"
+
+
+def test_a_function_that_queues_only_at_times_is_not_blamed_on_another_stream():
+    calls = itertools.count()
+    m = ge.bench(lambda: next(calls) % 4 and queue(0.005), repeat=12, warmup=2, setup=int)
+    assert m.method == "host"
+    assert "uneven calls" in kinds(m) and "work on another stream" not in kinds(m)
+
+
+@pytest.fixture
+def lazy_array(monkeypatch):
+    """An array of a stand-in for JAX, where whatever is searched takes 50 ms."""
+
+    class Array:
+        def is_deleted(self):
+            return False
+
+        def block_until_ready(self):
+            time.sleep(0.002)
+
+    def slowly(item, get=gc.get_referents):
+        time.sleep(0.05)
+        return get(item)
+
+    monkeypatch.setitem(sys.modules, "jax", types.SimpleNamespace(Array=Array))
+    monkeypatch.setattr(gc, "get_referents", slowly)
+    return Array()
+
+
+def test_searching_what_is_returned_beside_the_arrays_is_not_timed(lazy_array):
+    m = ge.bench(lambda: {"before": [1], "y": lazy_array, "after": [2]}, repeat=3, warmup=1)
+    assert m.method == "forced" and 2 <= m.min_ms < 100
+    assert "large result" not in kinds(m)
+
+
+def test_a_long_search_for_the_arrays_is_pointed_out(lazy_array):
+    m = ge.bench(lambda: [lazy_array], repeat=3, warmup=1)
+    assert m.min_ms >= 52 and "large result" in kinds(m)

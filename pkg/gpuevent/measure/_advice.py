@@ -14,12 +14,17 @@ NEAR_THE_FLOOR = 0.1
 DRIFT = 0.05
 UNCERTAINTY = 0.05
 SPREAD = 0.25
+LONG_SEARCH = 0.1, 0.1
+"""The share of a call, and the milliseconds, past which searching for arrays is pointed out."""
 
 
 class Findings(NamedTuple):
     """What was seen while sampling that the figures do not show."""
 
     busy_elsewhere: bool = False
+    queues_at_times: bool = False
+    """Whether a function that was taken for host code did give the stream work."""
+    searching_ms: float = 0.0
     expired_gates: int = 0
     gate_refusal: str = ""
     other_devices: tuple[Device, ...] = ()
@@ -59,11 +64,17 @@ def _about_the_gate(m: Measurement, findings: Findings) -> Iterator[str]:
 
 def _about_the_place(m: Measurement, findings: Findings) -> Iterator[str]:
     on_host = m.method == "host"
-    if findings.busy_elsewhere and m.method != "forced":
+    if on_host and findings.queues_at_times:
+        yield (
+            "uneven calls: only some calls leave work on the stream, so this is the wall time, "
+            "launch included. For the device's time, make every call queue the same work."
+        )
+    elif findings.busy_elsewhere and m.method != "forced":
         counts = "this is the wall time" if on_host else "only wall_ms includes it"
         yield (
             f"work on another stream: {m.device} was still busy when the timed stream was done, "
-            f"so {counts}. Pass that stream as stream=, or end the function with "
+            f"so {counts}. Pass that stream as stream=, or both begin the function with "
+            "other.wait_stream(current_stream()) and end it with "
             "current_stream().wait_stream(other). If another thread queued the work, stop it."
         )
     elif on_host and not m.device.startswith("cpu:"):
@@ -82,6 +93,11 @@ def _about_the_place(m: Measurement, findings: Findings) -> Iterator[str]:
         yield (
             f"nothing returned: {' or '.join(findings.lazy_frameworks)} work is waited for only "
             "through the arrays that the function returns. If it does any, return them."
+        )
+    if findings.searching_ms > max(LONG_SEARCH[0] * m.median_ms, LONG_SEARCH[1]):
+        yield (
+            f"large result: finding the arrays in what the function returns takes "
+            f"{duration(findings.searching_ms)} of this time. Return only the arrays."
         )
     if findings.cannot_flush and m.method != "host":
         yield (

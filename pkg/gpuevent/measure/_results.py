@@ -17,6 +17,9 @@ from gpuevent._functions import Functions
 from gpuevent._stream import Stream
 from gpuevent._waiting import Waitable
 
+Arrays = list[tuple[str, Any]]
+"""Each with its framework's name."""
+
 _LAZY = {"jax": "JAX", "mlx.core": "MLX"}
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 # From these the whole program can be reached.
@@ -41,30 +44,39 @@ def lazy_frameworks() -> tuple[str, ...]:
     return tuple(name for module, name in _LAZY.items() if module in sys.modules)
 
 
-def _arrays(result: object) -> Iterator[tuple[str, Any]]:
-    """Each array in `result` with its framework's name, through containers and attributes."""
+def arrays_by_depth(result: object) -> Iterator[Arrays]:
+    """The arrays in `result`, through containers and attributes, the least deeply nested first.
+
+    So those beside something large, such as a vocabulary, can be had before that is searched.
+    """
     jax, mlx, torch = _class("jax", "Array"), _class("mlx.core", "array"), _class("torch", "Tensor")
     if not (jax or mlx or torch):
         return
     opaque = (*_OPAQUE, _class("concurrent.futures", "Future"))
     seen: set[int] = set()
-    left: list[Any] = [result]
-    while left:
-        item = left.pop()
-        kind = type(item)
-        if kind in _ATOMS or id(item) in seen:
-            continue
-        seen.add(id(item))
-        if issubclass(kind, torch):
-            yield "PyTorch", item
-        elif issubclass(kind, mlx):
-            yield "MLX", item
-        elif issubclass(kind, jax):
-            yield "JAX", item
-        elif kind is dict:
-            left += item.values()  # The collector may not be tracking it.
-        elif not issubclass(kind, opaque):
-            left += gc.get_referents(item)  # This runs none of the object's own code.
+    level: list[Any] = [result]
+    while level:
+        found: Arrays = []
+        containers = []
+        for item in level:
+            kind = type(item)
+            if kind in _ATOMS or id(item) in seen:
+                continue
+            seen.add(id(item))
+            if issubclass(kind, torch):
+                found.append(("PyTorch", item))
+            elif issubclass(kind, mlx):
+                found.append(("MLX", item))
+            elif issubclass(kind, jax):
+                found.append(("JAX", item))
+            elif not issubclass(kind, opaque):
+                containers.append(item)
+        if found:
+            yield found
+        level = []
+        for item in containers:
+            # The collector may not be tracking a dict. Asking it runs none of an object's own code.
+            level += item.values() if type(item) is dict else gc.get_referents(item)
 
 
 def _other_device(tensor: Any, device: Device) -> Device | None:
@@ -79,14 +91,19 @@ def out_of_sight(result: object, device: Device) -> set[str | Device]:
     """The frameworks, and the devices other than `device`, that `force` would wait for."""
     found = {
         _other_device(array, device) if name == "PyTorch" else name
-        for name, array in _arrays(result)
+        for arrays in arrays_by_depth(result)
+        for name, array in arrays
     }
     return {each for each in found if each}
 
 
 def force(result: object, device: Device) -> None:
     """Finish the work behind `result` that synchronizing `device` would not."""
-    found = list(_arrays(result))
+    for found in arrays_by_depth(result):
+        finish(found, device)
+
+
+def finish(found: Arrays, device: Device) -> None:
     if lazy := [array for name, array in found if name == "MLX"]:
         sys.modules["mlx.core"].eval(lazy)
     for name, array in found:
@@ -128,6 +145,10 @@ def check_ran(result: object, name: str) -> None:
             item.close()  # Or Python would warn as well.
     if waiting:
         raise _not_run(name, "returned a coroutine or an asyncio future", "asyncio.run(f())")
+    # Only an executor's. The futures of a stream are of subclasses, and their work is waited for.
+    executors = _class("concurrent.futures", "Future")
+    if any(type(item) is executors and not item.done() for item in items):
+        raise _not_run(name, "returned an executor's unfinished future", "f().result()")
 
 
 def _not_run(name: str, what: str, way_out: str) -> TypeError:

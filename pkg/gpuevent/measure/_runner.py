@@ -26,6 +26,10 @@ class Run(NamedTuple):
     """How long the device stayed busy after the last call, or after the stream if that is timed."""
     floor: float = 0.0
     gate_expired: bool = False
+    searching: float = 0.0
+    """The part of `time` that went into finding the arrays to force."""
+    aside: float = 0.0
+    """Searching that found no more, and is no part of `time`."""
 
 
 class GateRefusedError(Exception):
@@ -64,6 +68,10 @@ class Runner:
     def _queued(self) -> int:
         return int(lib.gev_cpu_queued(self.stream._handle)) if self.on_cpu else 0
 
+    def queued_on_device(self) -> int:
+        """A count that changes when any stream is given work. Only the cpu device has one."""
+        return int(lib.gev_queued_on_cpu()) if self.on_cpu else 0
+
     def _call(self, function: Function, batch: int) -> float:
         self.result = None
         earlier, before = repeat(None, batch - 1), self._queued()
@@ -89,19 +97,31 @@ class Runner:
         return Run(launch + rest, launch, rest)
 
     def forced(self, function: Function, batch: int) -> Run:
-        """As `on_host`, where each call's result is forced before the next."""
-        launch, device = 0.0, self.stream.device
+        """As `on_host`, where each call's result is forced before the next.
+
+        A call ends when its last array is ready. Searching the rest of its result does not count.
+        """
+        time = launch = searching = aside = 0.0
+        device = self.stream.device
 
         def call_and_force() -> object:
-            nonlocal launch
+            nonlocal time, launch, searching, aside
             start = perf_counter()
             result = function()
-            launch += _ms_since(start)
-            _results.force(result, device)
+            took = _ms_since(start)
+            launch += took
+            time += took + self.drain()
+            began = ready = perf_counter()
+            for arrays in _results.arrays_by_depth(result):
+                searching += _ms_since(ready)
+                _results.finish(arrays, device)
+                ready = perf_counter()
+            time += (ready - began) * 1e3
+            aside += _ms_since(ready)
             return result
 
-        run = self.on_host(call_and_force, batch)
-        return run._replace(launch=launch)
+        self._call(call_and_force, batch)
+        return Run(time, launch, 0.0, searching=searching, aside=aside)
 
     def on_stream(self, function: Function, batch: int, gate_timeout: float = 0.0) -> Run:
         """Between two marks, and behind a gate if that has a timeout, in seconds."""

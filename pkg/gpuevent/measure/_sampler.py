@@ -66,6 +66,7 @@ class Sampler:
         self._refusal = ""
         self._out_of_sight: set[str | Device] = set()
         self._holds_a_value = False
+        self._queues_at_times = False
         empty = [runner.on_host(_nothing, 1) for _ in range(7)]
         self._host_floor = median([run.time for run in empty])
         self._idle_rest = median([run.rest for run in empty])
@@ -122,12 +123,14 @@ class Sampler:
         """Until there have been `calls`, or with None for `seconds` and at least once more."""
         deadline = perf_counter() + seconds
         idle: set[bool] = set()
+        queued = self._runner.queued_on_device()
         while self._calls < calls if calls is not None else not idle or perf_counter() < deadline:
             before_each()
             self._run_plainly(self._warm)
             del self._warm[:-5]
             idle.add(self._runner.queued_nothing)
-        if idle == {True} and self.method == "gated":
+        # A wait for another stream that has finished by then queues nothing. Behind a gate it does.
+        if idle == {True} and self.method == "gated" and self._runner.queued_on_device() == queued:
             self._change("host")
 
     def sample(self) -> None:
@@ -154,6 +157,8 @@ class Sampler:
             self._change("ungated")
             return False
         self.runs.append(run)
+        if self.method == "host" and self._runner.on_cpu and not self._runner.queued_nothing:
+            self._queues_at_times = True
         self._look_at_result(thoroughly=len(self.runs) == 1)
         if self.method == "gated" and self._runner.queued_nothing:
             self._change("host")
@@ -205,7 +210,7 @@ class Sampler:
             self._change(self.method, batch)
 
     def _host_time(self) -> float:
-        return median([run.launch + run.rest for run in self.runs])
+        return median([run.launch + run.rest + run.aside for run in self.runs])
 
     def _floor(self) -> float:
         return median([run.floor for run in self.runs])
@@ -246,6 +251,8 @@ class Sampler:
         rest = median([run.rest for run in self.runs]) - 2 * self._idle_rest
         findings = _advice.Findings(
             busy_elsewhere=rest > 0.1 * median([run.time for run in self.runs]),
+            queues_at_times=self._queues_at_times,
+            searching_ms=median([run.searching for run in self.runs]) / self.batch,
             expired_gates=self._expired,
             gate_refusal=self._refusal,
             other_devices=tuple(each for each in self._out_of_sight if isinstance(each, Device)),

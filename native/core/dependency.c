@@ -90,12 +90,12 @@ int gev_queue_wait(gev_stream *stream, gev_mark *mark) {
         status = wait(stream->native, mark->event);
         if (status < 0) return status;
     }
-    bool ordered = status == GEV_OK;
+    bool follow = status == GEV_PENDING, ordered = follow || status == GEV_OK;
     if (!ordered && (status = gev_mark_query(mark)) <= GEV_OK) return status;
 
     gev_lock();
     bool gated = !ordered && mark->state == GEV_PENDING && mark->lane != stream->lane;
-    bool needed = gated || may_fail(mark);
+    bool needed = gated || follow || may_fail(mark);
     gev_unlock();
     return needed ? depend(stream, mark, gated) : GEV_OK;
 }

@@ -47,7 +47,8 @@ typedef struct gev_backend {
 
     /* Between complete timing events of one device. [The times given to core->complete.] */
     int (*elapsed)(void *start, void *end, double *elapsed_ms);
-    /* A wait on the device for an event of this backend. [A gate.] */
+    /* A wait on the device for an event of this backend: OK, or PENDING if the driver would not
+     * pass that event's failure on, so that the core has to. [A gate.] */
     int (*wait)(void *stream, void *event);
     /* [A gate that opens on time.] */
     int (*sleep)(void *stream, int64_t duration);

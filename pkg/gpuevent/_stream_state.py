@@ -14,7 +14,7 @@ from gpuevent.backend import Backend
 # Above the ids of PyTorch's own streams, so that one of those is never mistaken for one of ours.
 _ids = itertools.count(10_001)
 _by_id: dict[tuple[int, int, int], weakref.ref[StreamState]] = {}
-_by_address: dict[tuple[int, int, int], weakref.ref[StreamState]] = {}
+_by_address: dict[tuple[object, int, int], weakref.ref[StreamState]] = {}
 
 
 class StreamState:
@@ -37,7 +37,7 @@ class StreamState:
 
     def register(self) -> StreamState:
         _remember(_by_id, self.triple, self)
-        _remember(_by_address, (self.address, *self.triple[1:]), self)
+        _remember(_by_address, (self.backend._stream_key(self.address), *self.triple[1:]), self)
         return self
 
 
@@ -66,12 +66,14 @@ def by_id(backend: Backend, index: int, stream_id: int) -> StreamState:
 def by_address(backend: Backend, index: int, address: int, owner: object) -> StreamState:
     """The stream at `address`: one that is known already, or else a foreign one."""
     place = (index, backend.device_type)
-    state = _recall(_by_address, (address, *place))
+    key = (backend._stream_key(address), *place)
+    state = _recall(_by_address, key)
     if state is None:
         backend.default_stream(index)  # It may be that one.
-        state = _recall(_by_address, (address, *place))
+        state = _recall(_by_address, key)
     if state is None:
         opened = StreamState(backend, index, lib.GEV_STREAM_FOREIGN, address=address)
         opened.owner = owner
-        state = _recall(_by_address, (opened.address, *place)) or opened.register()
+        key = (backend._stream_key(opened.address), *place)
+        state = _recall(_by_address, key) or opened.register()
     return state

@@ -65,6 +65,15 @@ def test_the_per_thread_default_stream_can_be_used():
     event.future().result(LONG)
 
 
+def test_one_threads_default_stream_does_not_hold_up_anothers():
+    mine, cpu = ge.cuda.ExternalStream(2), ge.Stream("cpu")
+    with cpu.hold(LONG):
+        task = cpu.submit(lambda: ge.cuda.ExternalStream(2).record_event().synchronize(LONG))
+        mine.wait_stream(cpu)
+    task.result(LONG)
+    assert ge.cuda.ExternalStream(2) == mine
+
+
 @pytest.mark.parametrize("address", [-1, 3, 8, 12344, 2**63, 2**64])
 def test_an_address_that_cannot_be_a_stream_is_refused(address):
     with pytest.raises(ValueError, match=r"not a live CUDA stream|must be an address"):

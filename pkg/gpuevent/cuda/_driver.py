@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,6 +19,7 @@ from gpuevent.interop._cupy import Cupy
 from gpuevent.interop._torch import Torch
 
 _HANDLE_BYTES = 64
+_PER_THREAD_STREAM = 2
 
 
 class CudaBackend(Backend):
@@ -61,6 +63,9 @@ class CudaBackend(Backend):
             if library.is_event(obj):
                 return BorrowedEvent(obj, library.locate_event)
         return None
+
+    def _stream_key(self, address: int) -> object:
+        return (address, threading.get_ident()) if address == _PER_THREAD_STREAM else address
 
     def _reveal_stream(self, stream: Stream) -> None:
         self.call("stream_expose", stream._handle)

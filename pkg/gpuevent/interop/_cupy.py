@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from gpuevent import _stream_state
 from gpuevent._stream import Stream
 from gpuevent.backend import Backend, Framework
+
+
+class _Latest(threading.local):
+    """By device, the stream of CuPy's that was current last, and ours for it. Wrapping is slow.
+
+    Each thread has its own, since `Stream.ptds` is one object and a different stream in each.
+    """
+
+    def __init__(self) -> None:
+        self.streams: dict[int, tuple[object, Stream]] = {}
 
 
 class Cupy:
@@ -22,8 +33,7 @@ class Cupy:
     def __init__(self, backend: Backend, beside: Framework) -> None:
         self._backend, self._beside = backend, beside
         self._cuda: Any = None
-        # By device, the stream of CuPy's that was current last, and ours for it. Wrapping is slow.
-        self._latest: dict[int, tuple[object, Stream]] = {}
+        self._latest = _Latest()
 
     def active(self) -> bool:
         if self._cuda is None:
@@ -57,13 +67,13 @@ class Cupy:
             return self._beside.current_stream(index)
         if ours is not None:
             return ours
-        latest = self._latest.get(index)
+        latest = self._latest.streams.get(index)
         if latest is not None and latest[0] is theirs:
             return latest[1]
         state = _stream_state.by_address(self._backend, index, theirs.ptr, theirs)
         ours = Stream.__new__(Stream)._attach(state)
         if isinstance(theirs, self._cuda.Stream):  # An ExternalStream may be destroyed at any time.
-            self._latest[index] = theirs, ours
+            self._latest.streams[index] = theirs, ours
         return ours
 
     def _to_cupy(self, stream: Stream) -> Any:

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import gpuevent as ge
@@ -39,6 +41,15 @@ def test_a_stream_that_was_set_comes_back_after_a_block(cupy, stream):
         pass
     assert cupy.cuda.get_current_stream().ptr == stream.cuda_stream
     assert ge.cuda.current_stream() == stream
+
+
+def test_cupys_per_thread_stream_is_another_stream_in_each_thread(cupy):
+    def current():
+        with cupy.cuda.Stream.ptds:
+            return ge.cuda.current_stream()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert current() == current() != pool.submit(current).result()
 
 
 def test_the_current_device_is_shared(cupy, two_devices):

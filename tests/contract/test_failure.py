@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -43,6 +44,21 @@ def test_a_failure_travels_through_several_streams_and_work_goes_on(stream, othe
     with pytest.raises(ge.DeviceError, match="boom"):
         last.synchronize(LONG)
     before.synchronize(LONG)
+
+
+@pytest.mark.one_mode
+def test_an_event_that_is_asked_about_before_what_it_waited_for_still_completes(
+    stream, other, host
+):
+    for _ in range(5):
+        with host.hold():
+            stream.wait_stream(host)
+            other.wait_stream(stream)
+            behind = other.record_event()
+            time.sleep(0.04)  # The poller is at its slowest now, so this thread asks first.
+        deadline = time.monotonic() + LONG
+        while not behind.query():
+            assert time.monotonic() < deadline
 
 
 def test_waiting_for_an_event_that_failed_long_ago_fails_too(device, stream, host):

@@ -5,13 +5,15 @@ import gc
 import logging
 import sys
 import threading
+import time
 import weakref
 
 import pytest
 
 import gpuevent as ge
 from gpuevent import _failures
-from tests.support import LONG, boom, eventually, no_leaks, output_of
+from gpuevent._native import ffi, lib
+from tests.support import LONG, boom, eventually, no_leaks, output_of, timed
 
 
 @pytest.fixture
@@ -167,6 +169,27 @@ def test_events_fail_until_the_failure_has_been_seen(stream):
         with pytest.raises(ge.DeviceError) as caught:
             event.synchronize(LONG)
         assert caught.value.__cause__ is error
+
+
+def test_an_event_recorded_before_the_sighting_fails_however_late_it_is_reached(stream):
+    task = stream.submit(boom)
+    with stream.hold():
+        early = stream.record_event()
+        task.exception(LONG)
+        late = stream.record_event()
+    late.synchronize(LONG)
+    with pytest.raises(ge.DeviceError):
+        early.query()
+
+
+def test_recording_again_leaves_the_time_of_a_recording_that_is_still_in_use(stream):
+    start, end = timed(stream), timed(stream)
+    marks, before = (start._mark(), end._mark()), start.elapsed_time(end)
+    time.sleep(0.001)
+    end.record(stream)
+    elapsed = ffi.new("double *")
+    assert lib.gev_mark_elapsed(*marks, elapsed) == lib.GEV_OK
+    assert elapsed[0] == before < start.elapsed_time(end)
 
 
 def test_each_failure_is_reported_once_in_order(stream):

@@ -324,6 +324,11 @@ void gev_notifier_forked(void);
 
 void gev_mailbox_post(gev_mailbox *mailbox, gev_message *message); /* Locked. */
 
+/* interprocess.c */
+
+/* Publishes a recording that is complete already. False if the proxy is not a shared cell's. */
+bool gev_share_complete(const gev_proxy *proxy, void *state);
+
 /* cell.c */
 
 void gev_cells_forked(void);

@@ -1,6 +1,8 @@
 /* An event points to its latest mark, or asks a proxy for it. */
 #include "core.h"
 
+#include <math.h>
+
 struct gev_event {
     gev_object object;
     gev_driver *driver; /* Fixed. */
@@ -116,12 +118,14 @@ void *gev_event_state(gev_event *event, const gev_proxy *proxy) {
 /* A complete mark that only the event refers to can simply be given a new time, if a new one would
  * be complete as well. New references to it are taken under the lock. */
 static bool restamp(gev_event *event, gev_stream *stream) {
-    if (!stream->driver->stream_idle || event->proxy || gev_the_observer) return false;
+    const gev_proxy *proxy = event->proxy;
+    if (!stream->driver->stream_idle || gev_the_observer) return false;
     gev_lock();
     gev_mark *mark = event->mark;
     bool spare = mark && mark->state == GEV_OK && mark->object.references == 1;
     bool done = spare && gev_list_empty(&stream->lane->failures) &&
                 gev_list_empty(&stream->lane->waits) && stream->driver->stream_idle(stream->native);
+    if (done && proxy) done = gev_share_complete(proxy, event->state);
     if (done && event->flags & GEV_TIMING) mark->host_time = gev_now();
     gev_unlock();
     return done;
@@ -199,4 +203,9 @@ int gev_event_elapsed(gev_event *start, gev_event *end, double *elapsed_ms) {
     gev_release(from);
     gev_release(to);
     return status;
+}
+
+double gev_event_elapsed_or_nan(gev_event *start, gev_event *end) {
+    double elapsed_ms;
+    return gev_event_elapsed(start, end, &elapsed_ms) == GEV_OK ? elapsed_ms : NAN;
 }

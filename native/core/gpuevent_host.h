@@ -9,6 +9,9 @@ typedef struct gev_mailbox gev_mailbox;
 
 void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
 
+/* gev_event_elapsed with no pointer, which is dear to make in Python. NaN unless that is OK. */
+double gev_event_elapsed_or_nan(gev_event *start, gev_event *end);
+
 /* As gev_mark_reachable, for the place of a task on its stream. */
 int gev_stream_reachable(gev_stream *stream, uint64_t ticket);
 

@@ -164,13 +164,17 @@ static int issue(shared_event *event, gev_lane *lane, gev_mark *mark) {
     return GEV_OK;
 }
 
+static void publish_complete(gev_cell *cell) {
+    atomic_store_explicit(&cell->shared->latest, 0, memory_order_release);
+}
+
 static int record(void *state, gev_stream *stream, uint32_t flags, gev_mark **mark) {
     shared_event *event = state;
     int status = gev_cell_join(event->cell);
     if (status) return status;
     if (!(*mark = gev_stream_record(stream, flags))) return gev_error_status();
     if ((*mark)->state == GEV_OK) {
-        atomic_store_explicit(&event->cell->shared->latest, 0, memory_order_release);
+        publish_complete(event->cell);
         return GEV_OK;
     }
     gev_lock();
@@ -221,6 +225,13 @@ static void destroy(void *state) {
 }
 
 static const gev_proxy proxy = {.record = record, .latest = latest, .destroy = destroy};
+
+bool gev_share_complete(const gev_proxy *which, void *state) {
+    shared_event *event = state;
+    if (which != &proxy || !event->cell->member) return false;
+    publish_complete(event->cell);
+    return true;
+}
 
 int gev_event_share(gev_event *event, const char *directory, const char *name, int create,
                     int device) {

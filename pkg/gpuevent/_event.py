@@ -29,7 +29,7 @@ _FLAGS = {
     if not (timing and shared)
 }
 _CLOCKS = {lib.GEV_CLOCK_HOST: "host", lib.GEV_CLOCK_DEVICE: "device"}
-_DOUBLE = ffi.typeof("double *")
+_elapsed = lib.gev_event_elapsed_or_nan
 _new, _record, _query = lib.gev_event_new, lib.gev_event_record, lib.gev_event_query
 
 
@@ -135,7 +135,10 @@ class Event(Waitable):
         If either is incomplete, raises `NotReadyError`, unless `wait` (the default on mps alone).
         """
         end = end_event if isinstance(end_event, Event) else as_event(end_event)
-        result = ffi.new(_DOUBLE)
+        milliseconds: float = _elapsed(self._handle, end._handle)
+        if milliseconds == milliseconds:  # Not NaN.
+            return milliseconds
+        result = ffi.new("double *")
         status = lib.gev_event_elapsed(self._handle, end._handle, result)
         if status:
             check(status)
@@ -143,8 +146,7 @@ class Event(Waitable):
             for mark in marks:
                 _finish(mark, self._backend.elapsed_time_waits if wait is None else wait)
             check(lib.gev_mark_elapsed(*marks, result))
-        milliseconds: float = result[0]
-        return milliseconds
+        return float(result[0])
 
     @property
     def device(self) -> Device | None:

@@ -97,6 +97,17 @@ def test_recording_again_does_not_move_a_wait():
         del event, twin, first, second, future
 
 
+def test_a_complete_recording_replaces_a_pending_one_of_the_other_side():
+    event, held = shared(), ge.Stream("cpu")
+    twin = pickle.loads(pickle.dumps(event))
+    with held.hold():
+        for _ in range(2):
+            twin.record(held)
+            assert not event.query()
+            event.record()
+            assert twin.query()
+
+
 def test_a_late_waiter_never_takes_a_failure_for_success():
     event, stream = shared(), ge.Stream("cpu")
     twin, marks = pickle.loads(pickle.dumps(event)), []

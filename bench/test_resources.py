@@ -26,8 +26,10 @@ PEAK = """
 """
 
 
-def test_import(row):
-    rounds = [[float(output_of(IMPORT, name)) for name in ("gpuevent", "numpy")] for _ in range(9)]
+def test_import(row, tmp_path):
+    env = {"PYTHONDONTWRITEBYTECODE": None, "PYTHONPYCACHEPREFIX": tmp_path}  # As when installed.
+    names = "gpuevent", "numpy"
+    rounds = [[float(output_of(IMPORT, name, env=env)) for name in names] for _ in range(9)]
     ours, theirs = (sorted(times)[4] * 1e3 for times in zip(*rounds, strict=True))
     row("import gpuevent", ours, "import numpy", theirs, "ms", 0.5)
 

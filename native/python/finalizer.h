@@ -7,7 +7,7 @@ static PyObject *last_error;   /* Returns the exception for the calling thread's
 static PyObject *finalize(PyObject *address, PyObject *weak_reference) {
     gev_release(PyLong_AsVoidPtr(address));
     Py_DECREF(weak_reference); /* The reference that `own` kept. */
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None); /* In newer headers Py_RETURN_NONE is wrong for older Pythons. */
 }
 
 static PyMethodDef finalize_definition = {"finalize", finalize, METH_O, NULL};

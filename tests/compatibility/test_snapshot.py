@@ -41,7 +41,8 @@ def test_the_core_exports_nothing_else():
 
 def test_completion_offers_only_public_names():
     for module in python_names.modules():
-        offered = {name for name in dir(module) if not name.startswith("_")}
+        # pytest adds names with "@" to the modules of a package that has a plug-in.
+        offered = {name for name in dir(module) if not name.startswith(("_", "@"))}
         assert offered == set(module.__all__), module.__name__
 
 

@@ -21,6 +21,19 @@ def test_await_lets_the_loop_run_until_the_work_is_done(stream):
     asyncio.run(main())
 
 
+@pytest.mark.one_mode
+def test_one_loop_is_woken_again_and_again(stream):
+    async def main():
+        for _ in range(3):
+            with stream.hold():
+                waiter = asyncio.ensure_future(stream)
+                await asyncio.sleep(0)
+            await asyncio.wait_for(waiter, LONG)
+            assert waiter.done()
+
+    asyncio.run(main())
+
+
 def test_cancelling_one_waiter_leaves_the_others(stream):
     async def main():
         with stream.hold():

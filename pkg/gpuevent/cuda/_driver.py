@@ -23,6 +23,8 @@ _PER_THREAD_STREAM = 2
 
 
 class CudaBackend(Backend):
+    borrow_event: Callable[[object], Event | None]  # Set by the module that has those classes.
+
     def __init__(self) -> None:
         super().__init__("cuda", built_in_library("cuda"), device_type=1)
         self.torch = Torch(self)
@@ -57,12 +59,7 @@ class CudaBackend(Backend):
         return None if address is None else (self.device_of_stream(address), address)
 
     def foreign_event(self, obj: object) -> Event | None:
-        from gpuevent.cuda._events import BorrowedEvent
-
-        for library in (self.torch, self.cupy):
-            if library.is_event(obj):
-                return BorrowedEvent(obj, library.locate_event)
-        return None
+        return self.borrow_event(obj)
 
     def _stream_key(self, address: int) -> object:
         return (address, threading.get_ident()) if address == _PER_THREAD_STREAM else address

@@ -79,3 +79,13 @@ class BorrowedEvent(Event):
         if not self._bind() and target._backend is backend:
             self._owner.record(target.to_torch())  # Nothing else makes PyTorch create its event.
         super().record(target)
+
+
+def _borrow(obj: object) -> Event | None:
+    for library in (backend.torch, backend.cupy):
+        if library.is_event(obj):
+            return BorrowedEvent(obj, library.locate_event)
+    return None
+
+
+backend.borrow_event = _borrow

@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 
+from gpuevent import _registry
 from gpuevent._native import ffi, lib
 from gpuevent.backend import Backend, built_in_library
 from gpuevent.errors import UnavailableError
@@ -59,10 +60,8 @@ class MetalLibrary(Backend):
 @functools.cache
 def signposts() -> dict[str, int] | None:
     """The addresses of signpost.h's functions, or None without the library. Opens no device."""
-    from gpuevent.mps import _backend
-
     try:
-        driver = _backend._load()
+        driver = _registry.get("mps")._load()
     except UnavailableError:
         return None
     found = {

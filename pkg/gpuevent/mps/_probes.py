@@ -17,10 +17,15 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
+from typing import Any
 
+from gpuevent import _registry
 from gpuevent._native import ffi, lib
 from gpuevent.errors import DeviceError
-from gpuevent.mps import Event, Stream, _backend, _library, default_stream
+from gpuevent.mps import _library
+
+_backend: Any = _registry.get("mps")
+Event, Stream = _backend.event_class, _backend.stream_class
 
 PATIENCE = 8.0
 LONG_HOLD = 6.0
@@ -103,7 +108,7 @@ def torch_route(index: int) -> str:
     stream = _backend.beside.torch_stream()
     if stream is None:
         raise DeviceError(f"no: the library of PyTorch {torch.__version__} was not found")
-    if stream != default_stream(index):
+    if stream != _backend.default_stream(index):
         return f"not asked: PyTorch uses {stream.device}"
     matrix = torch.ones(2048, 2048, device="mps")
     start, end = Event(enable_timing=True), Event(enable_timing=True)

@@ -15,6 +15,8 @@ from gpuevent.xpu import _runtime
 
 
 class XpuBackend(Backend):
+    borrow_event: Callable[[object], Event | None]  # Set by the module that has those classes.
+
     def __init__(self) -> None:
         super().__init__("xpu", device_type=12)
         self.torch = Torch(self)
@@ -34,12 +36,7 @@ class XpuBackend(Backend):
         return None if address is None else (native("queue_device")(address), address)
 
     def foreign_event(self, obj: object) -> Event | None:
-        from gpuevent.xpu._events import DpctlEvent, TorchEvent
-
-        if self.torch.is_event(obj):
-            return TorchEvent(obj)
-        address = _dpctl.event_address(obj)
-        return None if address is None else DpctlEvent(obj, address)
+        return self.borrow_event(obj)
 
     def _to_torch(self, stream: Stream) -> Any:
         return self.torch.to_torch(stream)

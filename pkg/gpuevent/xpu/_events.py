@@ -8,6 +8,7 @@ from gpuevent import _current
 from gpuevent._event import TIMING, BackendEvent
 from gpuevent._native import Handle, ffi
 from gpuevent._stream import as_stream
+from gpuevent.interop import _dpctl
 from gpuevent.xpu._driver import backend, native
 
 
@@ -68,3 +69,13 @@ class TorchEvent(Event):
         if target._backend is not backend:
             raise RuntimeError(f"a xpu event cannot be recorded on a stream of {target.device}")
         self._owner.record(target.to_torch())
+
+
+def _borrow(obj: object) -> Event | None:
+    if backend.torch.is_event(obj):
+        return TorchEvent(obj)
+    address = _dpctl.event_address(obj)
+    return None if address is None else DpctlEvent(obj, address)
+
+
+backend.borrow_event = _borrow

@@ -84,6 +84,16 @@ def test_the_watchdog_opens_a_forgotten_hold(stream):
 
 
 @one_mode
+def test_idle_threads_are_woken_and_not_left_to_notice(stream):
+    """Left alone, the watchdog and the poller look every two seconds: this would take minutes."""
+    deadline = time.monotonic() + LONG / 2
+    for _ in range(30):
+        with pytest.raises(TimeoutError), stream.hold(timeout=0.002):
+            stream.future().result(LONG)
+        assert time.monotonic() < deadline
+
+
+@one_mode
 def test_an_exception_opens_the_hold_and_comes_through(stream):
     with pytest.raises(KeyError), stream.hold(timeout=None):
         raise KeyError

@@ -112,7 +112,9 @@ int stream_close(void *stream) {
 
 int stream_query(void *stream) {
     Queue &queue = queue_of(stream);
-    if (queue.capturing()) return GEV_DECLINED;
+    /* On OpenCL, ext_oneapi_empty reads the queue's last event without a lock, while another
+     * thread's submission, which may be another library's, releases that event. */
+    if (queue.capturing() || queue.sycl.get_backend() == sycl::backend::opencl) return GEV_DECLINED;
     if (!queue.sycl.ext_oneapi_empty()) {
         queue.flush();
         return GEV_PENDING;

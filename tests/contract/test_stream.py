@@ -1,5 +1,6 @@
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -168,6 +169,19 @@ def test_with_restores_what_was_current_on_entry(device, stream, other):
         assert ge.current_stream() == stream
     assert ge.current_stream(device) == ge.default_stream(device)
     assert ge.current_device() == ge.Device("cpu:0")
+
+
+@one_mode
+def test_a_stream_can_be_asked_while_other_threads_queue_on_it(stream):
+    def work(call):
+        for _ in range(500):
+            call()
+
+    calls = [stream.query, stream.synchronize, stream.record_event] * 2
+    with ThreadPoolExecutor(len(calls)) as pool:
+        list(pool.map(work, calls))
+    stream.synchronize(LONG)
+    assert eventually(stream.query)
 
 
 def test_threads_share_streams_and_events(device, stream, other):

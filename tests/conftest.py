@@ -104,8 +104,8 @@ def pytest_collection_modifyitems(config, items):
 def device(request, need):
     """A `Device` with an index."""
     name, mode = request.param
+    need(name.partition(":")[0])  # First: a plug-in's name is unknown until it is installed.
     wanted = ge.Device(name)
-    need(wanted.type)
     with backends()[name].mode(mode) if mode else contextlib.nullcontext():
         yield ge.Device(wanted.type, wanted.index or 0)
 

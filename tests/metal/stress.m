@@ -123,8 +123,6 @@ static void *work(void *seed_) {
 
 static bool all_gone(int64_t objects_left) {
     gev_trim();
-    gev_notice notice;
-    while (gev_notice_take(&notice, 0) == GEV_OK) continue;
     return !gev_live(GEV_KIND_MARK) && !gev_live(GEV_KIND_STREAM) && !gev_live(GEV_KIND_HOLD) &&
            !VALUE(live_events) && VALUE(live_objects) == objects_left;
 }
@@ -144,7 +142,7 @@ static void run(gev_stream *stream, int64_t objects_left, int tries) {
 
 static void run_notifier(void) {
     gev_notice notice;
-    while (gev_notice_take(&notice, 1) == GEV_OK) continue;
+    while (gev_notice_take(&notice) == GEV_OK) continue;
 }
 
 static void run_tasks(void) { CHECK(gev_cpu_next() == 0); }

@@ -11,6 +11,7 @@ from typing import Any
 import gpuevent as ge
 
 _COLUMNS = 64
+_ROUNDS = 3
 _STAGES = ("prepare", "compute")
 
 
@@ -107,17 +108,30 @@ def _timeline(intervals: list[Interval], total_ms: float) -> list[str]:
     return [*lines, f"{'0':>12}{f'{total_ms:.0f} ms':>{_COLUMNS + 1}}"]
 
 
-def run(args: argparse.Namespace) -> int:
-    work = Work(args.signals)
-    _run_serially(work, 2)  # Touches the buffers, and plans the transform.
-    began = time.perf_counter()
-    expected = _run_serially(work, args.batches)
-    serial_ms = (time.perf_counter() - began) * 1e3
+def _length_ms(intervals: list[Interval]) -> float:
+    return max(each.end_ms for each in intervals)
 
-    results, intervals, launch_ms = _run_pipeline(work, args.batches)
-    if not work.np.array_equal(results, expected):
-        raise ge.Error("the pipeline's result differs from the serial run's")
-    pipeline_ms = max(each.end_ms for each in intervals)
+
+def _quickest_runs(work: Work, batches: int) -> tuple[float, list[Interval], float]:
+    """The serial time, and the pipeline's intervals and launch time.
+
+    The two take turns, since one run of each would show mostly how the machine's speed varies.
+    """
+    serial_ms, pipelines = [], []
+    for _ in range(_ROUNDS):
+        began = time.perf_counter()
+        expected = _run_serially(work, batches)
+        serial_ms.append((time.perf_counter() - began) * 1e3)
+        results, intervals, launch_ms = _run_pipeline(work, batches)
+        if not work.np.array_equal(results, expected):
+            raise ge.Error("the pipeline's result differs from the serial run's")
+        pipelines.append((intervals, launch_ms))
+    return min(serial_ms), *min(pipelines, key=lambda each: _length_ms(each[0]))
+
+
+def run(args: argparse.Namespace) -> int:
+    serial_ms, intervals, launch_ms = _quickest_runs(Work(args.signals), args.batches)
+    pipeline_ms = _length_ms(intervals)
     device_ms = {
         stage: sum(each.end_ms - each.start_ms for each in intervals if each.stage == stage)
         for stage in _STAGES
@@ -144,5 +158,5 @@ def run(args: argparse.Namespace) -> int:
     print(f"  {'launch, host time':<24}{launch_ms:8.2f} ms")
     print(f"  {'pipeline':<24}{pipeline_ms:8.2f} ms  (the stages overlap by {overlap_ms:.2f} ms)")
     print(f"  {'serial run':<24}{serial_ms:8.2f} ms  ({serial_ms / pipeline_ms:.2f}x the pipeline)")
-    print("\nThe result equals the serial run's.")
+    print(f"\nEach is the quickest of {_ROUNDS} runs. The result equals the serial run's.")
     return 0

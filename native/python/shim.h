@@ -54,6 +54,12 @@ static inline void gil_return(void) {
     gil.saved = outer;                                                                             \
     }
 
+/* No call reports through errno, so cffi need not carry it in and out. */
+#undef _cffi_restore_errno
+#undef _cffi_save_errno
+#define _cffi_restore_errno()
+#define _cffi_save_errno()
+
 static void gevpy_run_notifier(void);
 static void gevpy_run_tasks(void);
 

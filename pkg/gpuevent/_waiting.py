@@ -49,6 +49,9 @@ def expired(what: object, timeout: float | None) -> TimeoutError:
 
 def wait(mark: Handle, timeout: float | None, what: object) -> None:
     """Block until the mark is complete, and raise its failure if it has one."""
+    plain = timeout is None and _observer.active is None
+    if plain and not check(lib.gev_marks_wait((mark,), 1, SLICE_NS, True, NULL)):
+        return  # Most waits end in their first slice, and the loop would be much of their cost.
     _, status = wait_for_one([mark], deadline_of(timeout))
     if status and check_mark(mark, status) == PENDING:
         raise expired(what, timeout)

@@ -59,6 +59,7 @@ void gev_object_gone(gev_object *object);
 void gev_retain(void *handle);
 bool gev_try_retain(void *handle);     /* False if it is being destroyed. */
 void gev_release_locked(void *handle); /* Locked. */
+bool gev_was_last(gev_object *object); /* Drops a reference. If true, the caller destroys it. */
 
 /* pool.c */
 
@@ -73,6 +74,7 @@ struct gev_pool {
 
 gev_pool *gev_pool_new(int (*create)(void *, void **), void (*destroy)(void *, void *),
                        void *context);
+bool gev_pool_pop(gev_pool *pool, void **item); /* Locked. False if it is empty. */
 int gev_pool_take(gev_pool *pool, void **item);
 void gev_pool_give(gev_pool *pool, void *item);
 void gev_pool_shrink(gev_pool *pool, size_t keep);
@@ -204,11 +206,12 @@ typedef struct gev_waiter {
     void (*fire)(struct gev_waiter *); /* Locked, on the thread that completes the mark. */
 } gev_waiter;
 
-gev_mark *gev_mark_new(gev_driver *driver, int device, uint32_t flags);
+gev_mark *gev_mark_new(gev_stream *stream, uint32_t flags);
 gev_mark *gev_mark_loose(gev_driver *driver, int device, uint32_t flags); /* On its own lane. */
 gev_mark *gev_mark_done(gev_driver *driver, int device);
-void gev_mark_place(gev_mark *mark, gev_lane *lane); /* Locked. Before the backend sees it. */
-void gev_mark_publish(gev_mark *mark, int status);   /* Locked. After the backend's answer. */
+/* Locked. Releases a mark that owns a driver object; false, with nothing done, for any other. */
+bool gev_mark_discard(gev_mark *mark);
+void gev_mark_publish(gev_mark *mark, int status); /* Locked. After the backend's answer. */
 /* Locked. Takes over the reference to `failure`, which may be NULL. */
 void gev_mark_arrive(gev_mark *mark, int64_t host_time, int64_t device_time, gev_failure *failure);
 void gev_mark_complete(gev_mark *mark, int64_t host_time, int64_t device_time, const char *error);

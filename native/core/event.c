@@ -84,6 +84,7 @@ static int replace_mark(gev_event *event, gev_mark *mark) {
         spare = event->mark;
         event->mark = mark;
     }
+    if (gev_mark_discard(spare)) spare = NULL;
     gev_unlock();
     gev_release(spare);
     return status;

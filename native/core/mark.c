@@ -37,22 +37,40 @@ static gev_lane *leave_lane(gev_mark *mark) {
     return lane;
 }
 
+static bool owns_driver_object(gev_mark *mark) { return mark->event && !mark->driver->on_host; }
+
+/* Locked. A finalizer may not enter a driver, so a driver's object is left for later. */
+static void retire(gev_mark *mark) {
+    if (mark->lane) gev_lane_unpin(leave_lane(mark));
+    gev_release_locked(mark->failure);
+    if (owns_driver_object(mark)) gev_litter(mark->driver, &mark->object.end, recycle);
+}
+
 static void destroy(gev_job *job) {
     gev_mark *mark = GEV_OWNER(job, gev_mark, object.end);
-    bool later = mark->event && !mark->driver->on_host;
+    bool later = owns_driver_object(mark);
     if (later || mark->state != GEV_OK) {
         gev_lock();
-        if (mark->lane) gev_lane_unpin(leave_lane(mark));
-        gev_release_locked(mark->failure);
-        if (later) gev_litter(mark->driver, job, recycle);
+        retire(mark);
         gev_unlock();
     }
     if (!later) recycle(job);
 }
 
-gev_mark *gev_mark_new(gev_driver *driver, int device, uint32_t flags) {
+bool gev_mark_discard(gev_mark *mark) {
+    if (!mark || !owns_driver_object(mark)) return false;
+    if (gev_was_last(&mark->object)) retire(mark);
+    return true;
+}
+
+/* `lane` may be NULL. Each turn of the lock is a few percent of a record, so this takes one. */
+static gev_mark *make(gev_driver *driver, int device, uint32_t flags, gev_lane *lane) {
     void *item;
-    if (gev_pool_take(&pool, &item)) return NULL;
+    gev_lock();
+    if (!gev_pool_pop(&pool, &item)) create(NULL, &item);
+    if (item && lane) lane->pins++;
+    gev_unlock();
+    if (!item) return NULL;
     gev_mark *mark = memset(item, 0, sizeof *mark);
     gev_object_init(&mark->object, GEV_KIND_MARK, destroy);
     atomic_init(&mark->state, GEV_PENDING);
@@ -60,12 +78,17 @@ gev_mark *gev_mark_new(gev_driver *driver, int device, uint32_t flags) {
     mark->device = device;
     mark->flags = flags;
     mark->ticket = gev_ticket();
+    mark->lane = lane;
     gev_list_init(&mark->waiters);
     return mark;
 }
 
+gev_mark *gev_mark_new(gev_stream *stream, uint32_t flags) {
+    return make(stream->driver, stream->device, flags, stream->lane);
+}
+
 gev_mark *gev_mark_loose(gev_driver *driver, int device, uint32_t flags) {
-    gev_mark *mark = gev_mark_new(driver, device, flags);
+    gev_mark *mark = make(driver, device, flags, NULL);
     if (!mark) return NULL;
     gev_lock();
     bool placed = (mark->lane = gev_lane_new(driver));
@@ -76,14 +99,9 @@ gev_mark *gev_mark_loose(gev_driver *driver, int device, uint32_t flags) {
 }
 
 gev_mark *gev_mark_done(gev_driver *driver, int device) {
-    gev_mark *mark = gev_mark_new(driver, device, 0);
+    gev_mark *mark = make(driver, device, 0, NULL);
     if (mark) mark->state = GEV_OK;
     return mark;
-}
-
-void gev_mark_place(gev_mark *mark, gev_lane *lane) {
-    mark->lane = lane;
-    lane->pins++;
 }
 
 /* Listed only now, so that the poller meets marks in the order in which the driver has them. */

@@ -29,16 +29,16 @@ bool gev_try_retain(void *handle) {
     return count != 0;
 }
 
-static bool was_last(gev_object *object) {
+bool gev_was_last(gev_object *object) {
     return object && atomic_fetch_sub_explicit(&object->references, 1, memory_order_acq_rel) == 1;
 }
 
 void gev_release(void *handle) {
     gev_object *object = handle;
-    if (was_last(object)) object->end.run(&object->end);
+    if (gev_was_last(object)) object->end.run(&object->end);
 }
 
 void gev_release_locked(void *handle) {
     gev_object *object = handle;
-    if (was_last(object)) gev_defer(&object->end, object->end.run);
+    if (gev_was_last(object)) gev_defer(&object->end, object->end.run);
 }

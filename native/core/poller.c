@@ -39,8 +39,9 @@ void gev_litter(gev_driver *driver, gev_job *job, void (*run)(gev_job *)) {
     if (driver->forked) return;
     job->run = run;
     gev_list_append(&driver->litter, &job->link);
-    if (++driver->litter_count == LITTER_LIMIT && gev_phase != GEV_ENDED)
-        gev_service_wake(&driver->poller);
+    size_t count = driver->litter_count + 1;
+    atomic_store_explicit(&driver->litter_count, count, memory_order_relaxed);
+    if (count == LITTER_LIMIT && gev_phase != GEV_ENDED) gev_service_wake(&driver->poller);
 }
 
 /* Locked, and unlocked meanwhile. */
@@ -54,19 +55,21 @@ static bool run_one(gev_link *jobs) {
     return true;
 }
 
-/* Locked, and unlocked meanwhile. */
-static void clear_litter(gev_driver *driver) {
-    for (size_t left = driver->litter_count; left && driver->litter_count; left--) {
-        driver->litter_count--;
-        run_one(&driver->litter);
-    }
+static bool has_litter(gev_driver *driver) {
+    return atomic_load_explicit(&driver->litter_count, memory_order_relaxed) != 0;
 }
 
 void gev_sweep(gev_driver *driver) {
-    if (!atomic_load_explicit(&driver->litter_count, memory_order_relaxed)) return;
+    if (!has_litter(driver)) return;
+    gev_link litter;
     gev_lock();
-    clear_litter(driver);
+    gev_list_move(&litter, &driver->litter);
+    atomic_store_explicit(&driver->litter_count, 0, memory_order_relaxed);
     gev_unlock();
+    for (gev_link *link; (link = gev_list_pop(&litter));) {
+        gev_job *job = GEV_OWNER(link, gev_job, link);
+        job->run(job);
+    }
 }
 
 /* Locked. */
@@ -105,7 +108,7 @@ static void poll_lanes(gev_driver *driver) {
 
 static bool has_work(gev_driver *driver) {
     return !gev_list_empty(&driver->watched) || !gev_list_empty(&driver->chores) ||
-           driver->litter_count;
+           has_litter(driver);
 }
 
 void *gev_poller_run(void *service) {
@@ -115,7 +118,11 @@ void *gev_poller_run(void *service) {
     for (bool idle = false; !gev_halted && (!idle || has_work(driver));) {
         idle = false;
         poll_lanes(driver);
-        clear_litter(driver);
+        if (has_litter(driver)) {
+            gev_unlock();
+            gev_sweep(driver);
+            gev_lock();
+        }
         if (run_one(&driver->chores)) continue;
         if (!gev_list_empty(&driver->watched)) {
             int64_t pause = (gev_now() - driver->progress) / BACK_OFF;

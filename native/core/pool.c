@@ -21,8 +21,7 @@ gev_pool *gev_pool_new(int (*create)(void *, void **), void (*destroy)(void *, v
     return pool;
 }
 
-int gev_pool_take(gev_pool *pool, void **item) {
-    gev_lock();
+bool gev_pool_pop(gev_pool *pool, void **item) {
     bool found = pool->count > 0;
     if (found) *item = pool->items[--pool->count];
     if (pool->count < pool->fewest) pool->fewest = pool->count;
@@ -32,6 +31,12 @@ int gev_pool_take(gev_pool *pool, void **item) {
         pool->takes = 0;
     }
     if (pool->surplus > pool->count) pool->surplus = pool->count;
+    return found;
+}
+
+int gev_pool_take(gev_pool *pool, void **item) {
+    gev_lock();
+    bool found = gev_pool_pop(pool, item);
     gev_unlock();
     return found ? GEV_OK : pool->create(pool->context, item);
 }

@@ -92,19 +92,10 @@ int gev_stream_capturing(gev_stream *stream) {
     return status == GEV_DECLINED ? GEV_OK : status;
 }
 
-static gev_mark *new_mark(gev_stream *stream, uint32_t flags) {
-    gev_mark *mark = gev_mark_new(stream->driver, stream->device, flags);
-    if (!mark) return NULL;
-    gev_lock();
-    gev_mark_place(mark, stream->lane);
-    gev_unlock();
-    return mark;
-}
-
 gev_mark *gev_queue_record(gev_stream *stream, uint32_t flags) {
     if (gev_stream_enter(stream)) return NULL;
     gev_sweep(stream->driver);
-    gev_mark *mark = new_mark(stream, flags);
+    gev_mark *mark = gev_mark_new(stream, flags);
     if (!mark) return NULL;
     int status = stream->driver->table.record(stream->native, mark, flags, &mark->event);
     if (status < 0) {
@@ -129,7 +120,7 @@ static int ask_backend(gev_stream *stream) {
 
 /* For a stream that is known to be idle: all that is left is to learn of its failures. */
 static gev_mark *idle_mark(gev_stream *stream) {
-    gev_mark *mark = new_mark(stream, 0);
+    gev_mark *mark = gev_mark_new(stream, 0);
     if (!mark) return NULL;
     gev_lock();
     gev_mark_publish(mark, GEV_OK);

@@ -8,7 +8,7 @@ import pytest
 
 import build_native
 from tests.doubles.cuda import standin
-from tests.sanitize.harness import SANITIZERS, assert_clean, compiler, run_stress
+from tests.sanitize.harness import SANITIZERS, SOAK, assert_clean, compiler, run_stress
 
 pytestmark = [pytest.mark.sanitize, pytest.mark.standin, pytest.mark.usefixtures("driver")]
 BOTH = pytest.mark.parametrize("sanitizer", ["address", "thread"])
@@ -40,7 +40,7 @@ def libraries(sanitizer, **switches):
 @pytest.mark.parametrize("switches", [{}, {"version": 12000, "wait_value": 0}], ids=["new", "old"])
 def test_the_common_stress_leaves_no_report(sanitizer, switches):
     backend, env = libraries(sanitizer, **switches)
-    assert_clean(run_stress(sanitizer, backend, "cuda", count=8000, env=env))
+    assert_clean(run_stress(sanitizer, backend, "cuda", count=SOAK or 8000, env=env))
 
 
 def test_each_allocation_of_the_core_can_fail():

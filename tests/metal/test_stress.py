@@ -11,7 +11,7 @@ import build_native
 from tests.doubles.metal import build, double
 from tests.sanitize import harness
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.sanitize
 
 HERE = Path(__file__).parent
 
@@ -64,7 +64,8 @@ def test_own_buffers_failures_and_pytorch_are_clean(sanitizer, mode):
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_the_stress_of_every_backend_is_clean(sanitizer):
     library, variables = built(sanitizer) / "metal.so", environment(sanitizer, "worst")
-    harness.assert_clean(harness.run_stress(sanitizer, library, "mps", count=10_000, env=variables))
+    count = harness.SOAK or 10_000
+    harness.assert_clean(harness.run_stress(sanitizer, library, "mps", count=count, env=variables))
 
 
 @pytest.mark.parametrize(("fault", "words"), [("leak", "all_gone"), ("race", "data race")])

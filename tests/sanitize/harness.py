@@ -17,7 +17,9 @@ SANITIZERS = {
 }
 """The flags of each build. A backend's library needs the same ones, from `compiler()`."""
 
-OPERATIONS = int(os.environ.get("GPUEVENT_STRESS_OPERATIONS", 40_000))
+SOAK = int(os.environ.get("GPUEVENT_STRESS_OPERATIONS", 0))
+"""How many operations `make soak` asks for, or 0."""
+OPERATIONS = SOAK or 40_000
 
 
 def compiler():

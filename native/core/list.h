@@ -45,13 +45,6 @@ static inline gev_link *gev_list_pop(gev_link *head) {
     return link;
 }
 
-/* Makes `to` the head of all that `from` had. */
-static inline void gev_list_move(gev_link *to, gev_link *from) {
-    gev_list_insert(from, to);
-    gev_unlink(from);
-    gev_list_init(from);
-}
-
 static inline void gev_list_abandon(gev_link *head) {
     while (gev_list_pop(head)) {
     }

@@ -67,10 +67,13 @@ bool gev_mark_discard(gev_mark *mark) {
 static gev_mark *make(gev_driver *driver, int device, uint32_t flags, gev_lane *lane) {
     void *item;
     gev_lock();
-    if (!gev_pool_pop(&pool, &item)) create(NULL, &item);
-    if (item && lane) lane->pins++;
+    if (!gev_pool_pop(&pool, &item)) {
+        gev_unlock();
+        if (create(NULL, &item)) return NULL;
+        gev_lock();
+    }
+    if (lane) lane->pins++;
     gev_unlock();
-    if (!item) return NULL;
     gev_mark *mark = memset(item, 0, sizeof *mark);
     gev_object_init(&mark->object, GEV_KIND_MARK, destroy);
     atomic_init(&mark->state, GEV_PENDING);

@@ -35,40 +35,43 @@ void gev_chore(gev_driver *driver, gev_job *job, void (*run)(gev_job *)) {
     gev_service_wake(&driver->poller);
 }
 
+/* Locked, so it needs no fence of its own. */
+static void count_litter(gev_driver *driver, size_t count) {
+    atomic_store_explicit(&driver->litter_count, count, memory_order_relaxed);
+}
+
 void gev_litter(gev_driver *driver, gev_job *job, void (*run)(gev_job *)) {
     if (driver->forked) return;
     job->run = run;
     gev_list_append(&driver->litter, &job->link);
-    size_t count = driver->litter_count + 1;
-    atomic_store_explicit(&driver->litter_count, count, memory_order_relaxed);
-    if (count == LITTER_LIMIT && gev_phase != GEV_ENDED) gev_service_wake(&driver->poller);
+    count_litter(driver, driver->litter_count + 1);
+    if (driver->litter_count == LITTER_LIMIT && gev_phase != GEV_ENDED)
+        gev_service_wake(&driver->poller);
+}
+
+static void run_job(gev_link *link) {
+    gev_job *job = GEV_OWNER(link, gev_job, link);
+    job->run(job);
 }
 
 /* Locked, and unlocked meanwhile. */
 static bool run_one(gev_link *jobs) {
     gev_link *link = gev_list_pop(jobs);
     if (!link) return false;
-    gev_job *job = GEV_OWNER(link, gev_job, link);
     gev_unlock();
-    job->run(job);
+    run_job(link);
     gev_lock();
     return true;
 }
 
-static bool has_litter(gev_driver *driver) {
-    return atomic_load_explicit(&driver->litter_count, memory_order_relaxed) != 0;
-}
-
+/* One at a time, so that whoever sweeps at the same moment finds the rest. */
 void gev_sweep(gev_driver *driver) {
-    if (!has_litter(driver)) return;
-    gev_link litter;
-    gev_lock();
-    gev_list_move(&litter, &driver->litter);
-    atomic_store_explicit(&driver->litter_count, 0, memory_order_relaxed);
-    gev_unlock();
-    for (gev_link *link; (link = gev_list_pop(&litter));) {
-        gev_job *job = GEV_OWNER(link, gev_job, link);
-        job->run(job);
+    for (size_t left = driver->litter_count; left && driver->litter_count; left--) {
+        gev_lock();
+        gev_link *link = gev_list_pop(&driver->litter);
+        if (link) count_litter(driver, driver->litter_count - 1);
+        gev_unlock();
+        if (link) run_job(link);
     }
 }
 
@@ -108,7 +111,7 @@ static void poll_lanes(gev_driver *driver) {
 
 static bool has_work(gev_driver *driver) {
     return !gev_list_empty(&driver->watched) || !gev_list_empty(&driver->chores) ||
-           has_litter(driver);
+           driver->litter_count;
 }
 
 void *gev_poller_run(void *service) {
@@ -118,7 +121,7 @@ void *gev_poller_run(void *service) {
     for (bool idle = false; !gev_halted && (!idle || has_work(driver));) {
         idle = false;
         poll_lanes(driver);
-        if (has_litter(driver)) {
+        if (driver->litter_count) {
             gev_unlock();
             gev_sweep(driver);
             gev_lock();

@@ -40,7 +40,9 @@ static void write_resume(gev_trace *trace, trace_track *track, trace_recording *
 static void write_interval(gev_trace *trace, trace_point *begin, int64_t end, bool linked) {
     trace_interval *interval = begin->interval;
     trace_track *track = begin->track;
-    trace_event event = {'X', interval->kind, interval->name, .time = begin->time};
+    bool gave_up = interval->kind == GEV_TRACE_WAIT && !track->backend && !interval->source;
+    const char *name = gave_up ? "unfinished wait" : interval->name;
+    trace_event event = {'X', interval->kind, name, .time = begin->time};
     if (begin->side == TRACE_HOST) event.args = interval->args;
     if (track->open.prev == &begin->open) {
         event.duration = end - begin->time;
@@ -50,7 +52,7 @@ static void write_interval(gev_trace *trace, trace_point *begin, int64_t end, bo
         event.phase = 'b';
         event.id = 2 * interval->id + begin->side;
         gev_trace_write(trace, track, &event);
-        event = (trace_event){'e', interval->kind, interval->name, .time = end, .id = event.id};
+        event = (trace_event){'e', interval->kind, name, .time = end, .id = event.id};
     }
     gev_trace_write(trace, track, &event);
 }

@@ -13,7 +13,7 @@ import gpuevent as ge
 from gpuevent.cpu import _tasks
 from gpuevent.profiler import _recorder, mark, profile, span
 from tests.profiler.reading import MS, Trace, track_of
-from tests.support import LONG, boom, no_leaks, timed
+from tests.support import LONG, boom, no_leaks, run_cli, timed
 
 
 def test_a_span_is_on_the_host_and_on_its_stream_with_an_arrow_between(device, path):
@@ -108,6 +108,14 @@ def test_a_blocked_thread_shows_what_it_waited_for(device, path):
     wait, resume = trace.host()
     assert (wait.cat, resume.begin) == ("wait", wait.end)
     assert trace.device(cat="record")[0].points_to(resume)
+
+
+def test_a_wait_that_timed_out_is_not_blamed_on_something_outside_the_trace(path):
+    stream = ge.cpu.Stream()
+    with profile(trace=path), stream.hold(LONG), pytest.raises(TimeoutError):
+        stream.synchronize(timeout=0.01)
+    assert [each.name for each in Trace(path).host(cat="wait")] == ["unfinished wait"]
+    assert "in 1 wait for work that outlasted a time-out" in run_cli("summary", path).stdout
 
 
 def test_profiling_does_not_make_an_event_a_timing_one(device, path):

@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 from .text import counted, printable, shortened
 
+_UNLINKED = {
+    "wait": "something outside the trace",
+    "unfinished wait": "work that outlasted a time-out or an interruption",
+}
 _TIMES = ("total", "self", "p50", "p90", "p99", "max")
 
 
@@ -70,7 +74,7 @@ def _names(summary: dict[str, Any], side: str) -> Table:
 
 def _cause(wait: dict[str, Any]) -> str:
     if wait["for"] is None:
-        return "something outside the trace" if wait["name"] == "wait" else str(wait["name"])
+        return _UNLINKED.get(wait["name"], str(wait["name"]))
     return str(wait["for"]) if wait["after"] is None else f'"{wait["after"]}" on {wait["for"]}'
 
 

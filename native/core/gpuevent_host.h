@@ -15,7 +15,7 @@ double gev_event_elapsed_or_nan(gev_event *start, gev_event *end);
 /* As gev_mark_reachable, for the place of a task on its stream. */
 int gev_stream_reachable(gev_stream *stream, uint64_t ticket);
 
-/* gev_stream_hold in two steps, each done once. Ctrl-C can lose a handle on its way to its owner,
+/* gev_stream_hold in two steps, each done once. Ctrl-C can drop a handle on its way to its owner,
  * and that must not be the handle of a closed gate. */
 gev_hold *gev_hold_new(void);
 int gev_hold_close(gev_hold *hold, gev_stream *stream, int64_t timeout);

@@ -19,23 +19,47 @@ static PyObject *raise_last_error(void) {
     return NULL;
 }
 
-static PyObject *own(PyObject *module, PyObject *handle) {
-    (void)module;
-    void *object = _cffi_to_c_pointer(handle, (struct _cffi_ctypedescr *)pointer_type);
-    if (!object) return raise_last_error();
+/* Releases `object` when `handle` dies. On failure, it does so now. */
+static int watch(PyObject *handle, void *object) {
     PyObject *address = PyLong_FromVoidPtr(object);
     PyObject *callback = address ? PyCFunction_NewEx(&finalize_definition, address, NULL) : NULL;
     PyObject *weak_reference = callback ? PyWeakref_NewRef(handle, callback) : NULL;
     Py_XDECREF(address);
     Py_XDECREF(callback);
-    if (weak_reference) return Py_NewRef(handle);
-    gev_release(object);
-    return NULL;
+    if (!weak_reference) gev_release(object);
+    return weak_reference != NULL;
 }
 
-static PyMethodDef functions[] = {{"own", own, METH_O, NULL}, {NULL, NULL, 0, NULL}};
+static PyObject *call_and_own(PyObject *const *call, Py_ssize_t count, int null_is_error) {
+    PyObject *arguments = PyTuple_New(count - 1);
+    if (!arguments) return NULL;
+    for (Py_ssize_t i = 1; i < count; i++) PyTuple_SetItem(arguments, i - 1, Py_NewRef(call[i]));
+    PyObject *handle = PyObject_Call(call[0], arguments, NULL);
+    Py_DECREF(arguments);
+    if (!handle) return NULL;
+    void *object = _cffi_to_c_pointer(handle, (struct _cffi_ctypedescr *)pointer_type);
+    if (object ? watch(handle, object) : !null_is_error && !PyErr_Occurred()) return handle;
+    Py_DECREF(handle);
+    return raise_last_error();
+}
 
-/* Gives the module its `own`. Python has set the two attributes that this needs. */
+static PyObject *own(PyObject *module, PyObject *const *call, Py_ssize_t count) {
+    (void)module;
+    return call_and_own(call, count, 1);
+}
+
+static PyObject *own_if_any(PyObject *module, PyObject *const *call, Py_ssize_t count) {
+    (void)module;
+    return call_and_own(call, count, 0);
+}
+
+static PyMethodDef functions[] = {
+    {"own", (PyCFunction)(void (*)(void))own, METH_FASTCALL, NULL},
+    {"own_if_any", (PyCFunction)(void (*)(void))own_if_any, METH_FASTCALL, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+/* Gives the module both. Python has set the two attributes that they need. */
 static int add_own(void) {
     PyObject *module = PyImport_ImportModule("gpuevent._cffi");
     int added = module && (pointer_type = PyObject_GetAttrString(module, "pointer_type")) &&

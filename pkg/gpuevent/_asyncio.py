@@ -22,7 +22,7 @@ class _Mailbox:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop  # So that no other loop gets its id.
-        self.handle = own(lib.gev_mailbox_new())
+        self.handle = own(lib.gev_mailbox_new)
         self.waiting: dict[int, asyncio.Future[None]] = {}
         self._tokens = ffi.new("uint64_t[]", _BATCH)
         # In an empty context, or the loop would keep the caller's current stream alive.
@@ -50,7 +50,7 @@ def completion(mark: Handle) -> Generator[Any, None, None]:
         known = _mailboxes.get(id(loop))
         mailbox = (known and known()) or _Mailbox(loop)
         token = next(_tokens)
-        subscription = own(lib.gev_mark_subscribe(mark, token, mailbox.handle))
+        subscription = own(lib.gev_mark_subscribe, mark, token, mailbox.handle)
         try:
             mailbox.waiting[token] = woken = loop.create_future()
             yield from woken

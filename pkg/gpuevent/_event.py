@@ -79,7 +79,7 @@ class Event(Waitable):
         """`index` says whose current stream is meant when none is given."""
         if type(self) is Event:
             self.__class__ = cast("type[E]", backend.event_class)
-        self._handle = own(_new(backend._driver or backend._require(), flags))
+        self._handle = own(_new, backend._driver or backend._require(), flags)
         self._backend, self._flags = backend, flags
         self._current_stream = _current.stream_finder(backend, index)
         self._before_timing = backend.before_timing if flags & TIMING else None
@@ -113,7 +113,7 @@ class Event(Waitable):
         check(lib.gev_event_wait(self._handle, waiter._handle))
 
     def _mark(self) -> Handle:
-        return own(lib.gev_event_mark(self._handle))
+        return own(lib.gev_event_mark, self._handle)
 
     def query(self) -> bool:
         """Whether the recorded work is complete. Raises `DeviceError` if it failed."""

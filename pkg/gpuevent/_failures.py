@@ -95,7 +95,7 @@ def check_mark(mark: Handle, status: int) -> int:
     """Raise what `status` says of `mark`, if it is an error or a failure; the user now has it."""
     if check(status) != FAILED:
         return status
-    failure = own(lib.gev_mark_failure(mark))
+    failure = own(lib.gev_mark_failure, mark)
     try:
         raise error_of(failure)
     except DeviceError:

@@ -114,7 +114,7 @@ class Functions(Generic[S]):
         # The core learns of a framework's current stream only when that is looked up.
         current = _current.current_stream(backend, index)
         backend.default_stream(index)  # On mps that is the framework's, whichever is current.
-        mark = own(lib.gev_device_tail(backend._driver, current.device_index))
+        mark = own(lib.gev_device_tail, backend._driver, current.device_index)
         wait(mark, timeout, f"the work on {backend.name}:{index}")
 
 

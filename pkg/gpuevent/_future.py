@@ -111,7 +111,7 @@ class MarkFuture(Future[None]):
         if not self.set_running_or_notify_cancel():
             return
         if lib.gev_mark_query(self._mark) == FAILED:
-            failure: Any = own(lib.gev_mark_failure(self._mark))
+            failure: Any = own(lib.gev_mark_failure, self._mark)
             self._fail(_failures.error_of(failure), failure)
         else:
             self.set_result(None)

@@ -13,7 +13,7 @@ class Hold:
         self._gates: list[Handle] = []
 
     def __enter__(self) -> None:
-        gate = own(lib.gev_hold_new())
+        gate = own(lib.gev_hold_new)
         try:
             check(lib.gev_hold_close(gate, self._stream, self._timeout_ns))
             self._gates.append(gate)

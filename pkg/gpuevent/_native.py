@@ -56,10 +56,14 @@ def check(status: int) -> int:
 _cffi.pointer_type, _cffi.last_error = ffi.typeof("void *"), last_error
 check(lib.gevpy_init())
 
-own: Callable[[Handle], Handle] = _cffi.own
-"""Take over the reference that a native call returned, or raise that call's error.
+own: Callable[..., Handle] = _cffi.own
+"""`own(function, *arguments)` calls a native function and takes over the reference that it returns,
+or raises its error. It is one step, so that no Ctrl-C can come between the two.
 
 This is `weakref.finalize` without its bytecode, in which Python would print and lose a Ctrl-C. The
 finalizer watches the handle and not its owner, because the collector runs weakref callbacks before
 any `__del__` in the same cycle, and a user's `__del__` may still use the event.
 """
+
+own_if_any: Callable[..., Handle] = _cffi.own_if_any
+"""The same, for a function that may give NULL."""

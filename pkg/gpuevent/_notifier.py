@@ -32,7 +32,7 @@ def subscribe(mark: Handle, future: Any) -> int:
     entry = [future]
     try:
         waiting[token] = entry
-        entry.append(own(lib.gev_mark_subscribe(mark, token, NULL)))
+        entry.append(own(lib.gev_mark_subscribe, mark, token, NULL))
     except BaseException:
         waiting.pop(token, None)
         raise

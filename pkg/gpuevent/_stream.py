@@ -153,7 +153,7 @@ class Stream(Waitable):
         return bool(check(lib.gev_stream_capturing(self._handle)))
 
     def _mark(self) -> Handle:
-        return own(lib.gev_stream_tail(self._handle))
+        return own(lib.gev_stream_tail, self._handle)
 
     def query(self) -> bool:
         """Whether all the work queued so far is complete. Raises `DeviceError` if it failed."""
@@ -181,7 +181,7 @@ class Stream(Waitable):
     def wait_stream(self, stream: object) -> None:
         """Make later work wait for all that is queued on `stream` now. The host does not wait."""
         other = as_stream(stream)
-        mark = own(lib.gev_stream_record(other._handle, 0))
+        mark = own(lib.gev_stream_record, other._handle, 0)
         check(lib.gev_stream_wait(self._handle, mark))
 
     def hold(self, timeout: float | None = 10.0) -> AbstractContextManager[None]:

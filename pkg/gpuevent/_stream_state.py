@@ -22,7 +22,7 @@ class StreamState:
         self, backend: Backend, index: int, kind: int, priority: int = 0, address: int = 0
     ) -> None:
         driver = backend._require(index)
-        self.handle = own(lib.gev_stream_open(driver, index, kind, priority, address))
+        self.handle = own(lib.gev_stream_open, driver, index, kind, priority, address)
         self.info = ffi.new("gev_stream_info *")
         check(lib.gev_stream_describe(self.handle, self.info))
         self.backend, self.index = backend, index

@@ -14,9 +14,10 @@ pytestmark = pytest.mark.soak
 
 INTERRUPTIONS = int(os.environ.get("GPUEVENT_STRESS_INTERRUPTIONS", 0))
 START = """
-    import os, random, signal, sys, time, warnings
+    import contextvars, os, random, signal, sys, time, warnings
     import gpuevent as ge
     from tests.soak.workload import Workload, ignore_unseen_failures
+    from tests.support import no_leaks
 
     ignore_unseen_failures()
     number = int(sys.argv[2])
@@ -41,21 +42,29 @@ def test_eight_threads_of_mixed_operations(device, caplog):
         list(pool.map(work, [Workload(device)] * 8, range(8)))
 
 
-def test_ctrl_c_at_random_moments_is_never_lost_and_leaves_no_gate_closed(device):
+def test_ctrl_c_at_random_moments_is_never_lost_and_leaves_no_closed_gate_or_object(device):
     code = """
     # asyncio handles Ctrl-C in its own way, and weakref.WeakSet, which it uses, can lose one.
-    workload.choices = [each for each in workload.choices if each is not Workload.await_and_cancel]
+    Workload.await_and_cancel = Workload.query
+    workload = Workload(sys.argv[1])
     for _ in range(2000):  # Imports and first uses are behind us.
         workload.operate(chance)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    for _ in range(number):
-        try:
-            signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 1e-3))
-            while True:
-                workload.operate(chance)
-        except KeyboardInterrupt:
-            pass
-        workload.drain()
+
+    def interrupt(workload):
+        for _ in range(number):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 1e-3))
+                while True:
+                    workload.operate(chance)
+            except KeyboardInterrupt:
+                pass
+            workload.drain()
+
+    del workload
+    with no_leaks():
+        # In a context of its own: Ctrl-C can keep a `with stream` block from being left.
+        contextvars.Context().run(interrupt, Workload(sys.argv[1]))
     """
     run(code, device, max(INTERRUPTIONS, 200))
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from gpuevent import _current, _failures, _notifier
 from gpuevent._future import Future
 from gpuevent._lifecycle import tasks
-from gpuevent._native import NULL, check, ffi, last_error, lib, own
+from gpuevent._native import NULL, check, ffi, last_error, lib, own_if_any
 from gpuevent._stream import Stream
 
 T = TypeVar("T")
@@ -57,8 +57,7 @@ def submit(
 
 def _fail(token: int, task: Task[Any], stream: Stream, error: BaseException) -> None:
     message = _failures.remember(token, task, stream._state, error)
-    failure = lib.gev_cpu_fail(message)
-    task._fail(error, own(failure) if failure else NULL)
+    task._fail(error, own_if_any(lib.gev_cpu_fail, message))
 
 
 def _run(token: int, task: Task[Any]) -> None:

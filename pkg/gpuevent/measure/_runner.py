@@ -50,11 +50,11 @@ class Runner:
         """What the latest call returned."""
         self.queued_nothing = False
         """Whether the latest run certainly queued no work on the stream. Only a cpu one tells."""
-        self._watch = own(lib.gev_stopwatch_new(stream._handle))
+        self._watch = own(lib.gev_stopwatch_new, stream._handle)
         self._readings = ffi.new("double[2]")
 
     def _device_tail(self) -> Handle:
-        return own(lib.gev_device_tail(self.stream._backend._driver, self.stream.device_index))
+        return own(lib.gev_device_tail, self.stream._backend._driver, self.stream.device_index)
 
     def drain(self) -> float:
         """Wait for every stream of the device, and return how long that took."""

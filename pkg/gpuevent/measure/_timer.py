@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar, cast, overload
 from gpuevent import _current, _observer
 from gpuevent._arguments import timeout_ns
 from gpuevent._device import DeviceLike
-from gpuevent._native import PENDING, Handle, check, ffi, last_error, lib, own
+from gpuevent._native import PENDING, Handle, check, ffi, last_error, lib, own, own_if_any
 from gpuevent._stream import Stream, as_stream
 from gpuevent._waiting import deadline_of, expired, wait_for_one
 from gpuevent.measure import _format
@@ -149,7 +149,7 @@ class Timer:
         self._find_stream: Callable[[], Stream] = _stream_of_current_device
         if device is not None:
             self._find_stream = _stream_finder(*_current.resolve(device))
-        self._handle = own(lib.gev_timer_new())
+        self._handle = own(lib.gev_timer_new)
         self._keys: dict[str, int] = {}
 
     @overload
@@ -188,8 +188,8 @@ class Timer:
         timeout_ns(timeout)
         ended = lib.gev_timer_collect(self._handle)
         deadline = deadline_of(timeout)
-        while wait and (unfinished := lib.gev_timer_unfinished(self._handle, ended)):
-            if wait_for_one([own(unfinished)], deadline)[1] == PENDING:
+        while wait and (unfinished := own_if_any(lib.gev_timer_unfinished, self._handle, ended)):
+            if wait_for_one([unfinished], deadline)[1] == PENDING:
                 raise expired("a timed phase", timeout)
             lib.gev_timer_collect(self._handle)
         found, native = {}, ffi.new("gev_phase_summary *")

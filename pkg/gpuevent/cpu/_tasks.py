@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from gpuevent import _current, _failures, _notifier
 from gpuevent._future import Future
 from gpuevent._lifecycle import tasks
-from gpuevent._native import NULL, check, ffi, last_error, lib, own_if_any
+from gpuevent._native import check, ffi, last_error, lib, own_if_any
 from gpuevent._stream import Stream
 
 T = TypeVar("T")

@@ -348,8 +348,8 @@ extern _Atomic uint64_t gev_epoch; /* How many forks lie behind this process. */
 void gev_will_block(void);
 void gev_owe(void); /* Locked. Something that gev_drain must wait for. */
 void gev_pay(void); /* Locked. */
-/* Locked. False once the host may no longer be entered. Otherwise the thread must enter it, and
- * its first call from there must be to gev_host_entered. */
+/* Locked, and unlocked during a fork. False once the host may no longer be entered. Otherwise the
+ * thread must enter it, and its first call from there must be to gev_host_entered. */
 bool gev_host_enter(void);
 void gev_host_entered(void); /* Locked. */
 

@@ -63,6 +63,9 @@ typedef struct gev_host {
 
 /* Once, before anything else. Starts no thread. */
 int gev_init(const gev_host *host);
+/* Before a fork, and after it in the parent. In between, no thread of ours is entering the host. */
+void gev_fork_begin(void);
+void gev_fork_end(void);
 /* Opens every hold and refuses new cpu work from outside the streams. */
 void gev_exit_begin(void);
 /* Accepts work again, for the exit handlers that are still to run. */

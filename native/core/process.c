@@ -2,6 +2,9 @@
 #include "core.h"
 
 #include <sched.h>
+#include <unistd.h>
+
+#define FORK_PATIENCE (2 * GEV_SECOND)
 
 gev_host gev_the_host;
 _Atomic int gev_phase;
@@ -11,6 +14,7 @@ _Atomic uint64_t gev_epoch;
 static size_t owed;
 static gev_parker *drainer;
 static _Atomic int entering; /* Threads on their way into the host. */
+static int forking;          /* Threads between gev_fork_begin and gev_fork_end. */
 
 void gev_will_block(void) {
     if (gev_the_host.will_block) gev_the_host.will_block();
@@ -44,7 +48,7 @@ static void driver_forked(gev_driver *driver) {
 static void in_child(void) {
     gev_epoch++;
     owed = 0;
-    entering = 0;
+    entering = forking = 0;
     drainer = NULL;
     gev_running_lane = NULL;
     gev_lock_forked();
@@ -98,7 +102,30 @@ void gev_exit_pause(void) {
     gev_unlock();
 }
 
+/* A thread on its way into Python takes that one's lock on its list of threads, without the GIL.
+ * Before 3.10.15 and 3.11.10, a child that inherits the lock held hangs inside fork. Both sides
+ * wait with a limit, because other fork handlers may wait for anything. */
+void gev_fork_begin(void) {
+    gev_lock();
+    forking++;
+    gev_unlock();
+    if (entering) gev_will_block();
+    for (int64_t deadline = gev_deadline(FORK_PATIENCE); entering && gev_now() < deadline;)
+        usleep(50);
+}
+
+void gev_fork_end(void) {
+    gev_lock();
+    if (forking) forking--;
+    gev_unlock();
+}
+
 bool gev_host_enter(void) {
+    for (int64_t deadline = gev_deadline(FORK_PATIENCE); forking && gev_now() < deadline;) {
+        gev_unlock();
+        usleep(50);
+        gev_lock();
+    }
     if (gev_phase == GEV_ENDED) return false;
     entering++;
     return true;

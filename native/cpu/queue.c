@@ -143,7 +143,8 @@ void *cpu_run(void *service) {
     self.queue = queue;
     self.epoch = gev_epoch;
     gev_lock();
-    while (advance(queue) && (self.entering = gev_host_enter())) {
+    while (advance(queue)) {
+        if (!(self.entering = gev_host_enter())) continue;
         gev_unlock();
         gev_the_host.run_tasks();
         gev_lock();

@@ -63,8 +63,19 @@ static inline void gil_return(void) {
 static void gevpy_run_notifier(void);
 static void gevpy_run_tasks(void);
 
+/* Left to itself, cffi would keep the thread's state, and list it for disposal under a lock that
+ * it takes without the GIL. A forked child could inherit that lock held. */
+static void with_thread_state(void (*run)(void)) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    run();
+    PyGILState_Release(state);
+}
+
+static void run_notifier(void) { with_thread_state(gevpy_run_notifier); }
+static void run_tasks(void) { with_thread_state(gevpy_run_tasks); }
+
 static int gevpy_init(void) {
     if (!add_own()) return GEV_E_MEMORY;
     Py_AtExit(gev_exit_halt);
-    return gev_init(&(gev_host){gil_drop, gevpy_run_notifier, gevpy_run_tasks});
+    return gev_init(&(gev_host){gil_drop, run_notifier, run_tasks});
 }

@@ -108,7 +108,9 @@ def _at_end_of_main_thread() -> None:
 
 
 def install() -> None:
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(
+        before=lib.gev_fork_begin, after_in_parent=lib.gev_fork_end, after_in_child=_after_fork
+    )
     atexit.register(_at_exit)
     # The hook that concurrent.futures uses. It refuses once the interpreter is shutting down.
     with contextlib.suppress(AttributeError, RuntimeError):

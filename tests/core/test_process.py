@@ -189,3 +189,25 @@ def test_work_queued_in_a_forked_multiprocessing_child_is_finished(target):
         process.join()
     """
     assert output_of(code) == "done"
+
+
+def test_no_thread_enters_python_during_a_fork():
+    code = """
+    import os, time, warnings
+    import logging  # Now, or it would register its own handlers in the middle of the fork.
+
+    def last_before_fork():
+        global task, ran_early
+        task = ge.cpu.Stream().submit(int)
+        time.sleep(0.05)
+        ran_early = task.done()
+
+    os.register_at_fork(before=last_before_fork)
+    import gpuevent as ge
+
+    warnings.simplefilter("ignore", DeprecationWarning)
+    if not (child := os.fork()):
+        os._exit(ge.cpu.Stream().submit(int).result())
+    print(ran_early, task.result(), os.waitpid(child, 0)[1])
+    """
+    assert output_of(code) == "False 0 0"

@@ -9,10 +9,11 @@ from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
+from .._text import counted
 from .merge import Merger, json_value
 from .model import Arrow, Label, Process, Span, Trace, Track
 from .reader import Event, Reader, default_name, identifier
-from .text import counted, shortened
+from .text import shortened
 
 # PyTorch's categories for a GPU's tracks, and what each is in our terms.
 _TORCH_DEVICE = {

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from .text import counted
+from .._text import counted
 
 Facts = dict[str, Any]
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
+from .._text import counted
 from .source import MAX_EVENT_BYTES, PIECE, Source, TooLong
-from .text import TraceError, counted, shortened
+from .text import TraceError, shortened
 
 VERSION = 1
 MAX_DEPTH = 100

@@ -13,10 +13,11 @@ from itertools import chain
 from string import Template
 from typing import Any
 
+from .._text import printable
 from .model import Trace, Track, extent
 from .summary import summarize, track_titles
 from .tables import findings, headline, tables
-from .text import TraceError, printable
+from .text import TraceError
 
 # Browsers refuse a string of about 512 MB, and the page holds its data in one.
 MAX_SPANS = 5_000_000

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .text import counted, printable, shortened
+from .._text import counted, printable
+from .text import shortened
 
 _UNLINKED = {
     "wait": "something outside the trace",

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-
-def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey or hide, such as escapes and line ends."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from .._text import printable
 
 
 def shortened(text: str, width: int) -> str:
@@ -16,10 +11,6 @@ def shortened(text: str, width: int) -> str:
         return text
     tail = width // 3
     return f"{text[: width - tail - 3]}...{text[-tail:]}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class TraceError(ValueError):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import gpuevent
+from gpuevent._text import printable
 
 __all__: list[str] = []  # The commands are public; the modules behind them are not.
 
@@ -23,11 +24,6 @@ COMMANDS = {
     "merge": "join the traces of several ranks into one timeline",
     "timeit": "time a statement on the device",
 }
-
-
-def printable(text: object) -> str:
-    """`text` on one line, with nothing in it that a terminal would act on."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
 class _Parser(argparse.ArgumentParser):

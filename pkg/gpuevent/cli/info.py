@@ -9,7 +9,7 @@ from typing import Any
 
 import gpuevent
 from gpuevent import _registry
-from gpuevent.cli import printable
+from gpuevent._text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import sys
 
+from .._text import counted, printable
 from .._traces import notes
 from .._traces.merge import Merger, write
 from .._traces.output import replacing, show
-from .._traces.text import counted, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

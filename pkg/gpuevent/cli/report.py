@@ -6,10 +6,10 @@ import argparse
 import os
 import sys
 
+from .._text import printable
 from .._traces.load import load
 from .._traces.output import replacing, show
 from .._traces.report import render
-from .._traces.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

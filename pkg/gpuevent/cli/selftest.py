@@ -19,7 +19,7 @@ import time
 from typing import IO, Any
 
 from gpuevent._device import Device
-from gpuevent.cli import printable
+from gpuevent._text import printable
 from gpuevent.cli.info import describe_host
 
 _TOTAL_SECONDS = 55.0

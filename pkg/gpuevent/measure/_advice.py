@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuevent._device import Device
+from gpuevent._text import counted
 from gpuevent.measure import _statistics
-from gpuevent.measure._format import counted, duration
+from gpuevent.measure._format import duration
 from gpuevent.measure._measurement import Measurement
 
 NEAR_THE_FLOOR = 0.1

@@ -6,6 +6,8 @@ import html
 import math
 from collections.abc import Iterable, Sequence
 
+from gpuevent._text import printable
+
 _UNITS = (("ns", 1e-6), ("us", 1e-3), ("ms", 1.0), ("s", 1e3))
 
 
@@ -22,18 +24,9 @@ def duration(ms: float) -> str:
     return f"{ms / size:.{(rounded < 100) + (rounded < 10)}f} {unit}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
-
-
-def plain(text: object) -> str:
-    """`text` with nothing in it that a terminal would act on."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
-
-
 def text_table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
     """The first row is the heading. Columns are aligned right, unless they are in `left`."""
-    cells = [[plain(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join(
@@ -46,15 +39,17 @@ def text_table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str
 
 def html_table(rows: Sequence[Sequence[str]]) -> str:
     def line(tag: str, row: Sequence[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{html.escape(plain(cell))}</{tag}>' for cell in row)}</tr>"
+        return (
+            f"<tr>{''.join(f'<{tag}>{html.escape(printable(cell))}</{tag}>' for cell in row)}</tr>"
+        )
 
     body = "".join(line("td", row) for row in rows[1:])
     return f"<table><thead>{line('th', rows[0])}</thead><tbody>{body}</tbody></table>"
 
 
 def text_warnings(warnings: Iterable[str]) -> str:
-    return "".join(f"\nwarning: {plain(warning)}" for warning in warnings)
+    return "".join(f"\nwarning: {printable(warning)}" for warning in warnings)
 
 
 def html_warnings(warnings: Iterable[str]) -> str:
-    return "".join(f"<p><b>Warning:</b> {html.escape(plain(each))}</p>" for each in warnings)
+    return "".join(f"<p><b>Warning:</b> {html.escape(printable(each))}</p>" for each in warnings)

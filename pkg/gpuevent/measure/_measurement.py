@@ -9,8 +9,9 @@ import reprlib
 from collections.abc import Callable
 from typing import Any
 
+from gpuevent._text import counted, printable
 from gpuevent.measure import _format, _statistics
-from gpuevent.measure._format import counted, duration
+from gpuevent.measure._format import duration
 
 FORMAT = "gpuevent.measurement"
 VERSION = 1
@@ -99,7 +100,7 @@ class Measurement:
 
     def __repr__(self) -> str:
         return (
-            f"{duration(self.median_ms)} on {_format.plain(self.device)} "
+            f"{duration(self.median_ms)} on {printable(self.device)} "
             f"({self._interval_name()} {self._interval()}; {self._effort()}, {self.method})\n"
             f"launch {duration(self.launch_ms)}, wall {duration(self.wall_ms)}, "
             f"min {duration(self.min_ms)}, floor {duration(self.floor_ms)}"

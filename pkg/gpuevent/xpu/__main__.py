@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from gpuevent.cli import _Parser, printable
+from gpuevent._text import printable
+from gpuevent.cli import _Parser
 from gpuevent.errors import UnavailableError
 from gpuevent.xpu import _build, _runtime
 from gpuevent.xpu._driver import backend

@@ -23,6 +23,13 @@ def timeout_ns(timeout: float | None) -> int:
     return NEVER if timeout is None else nanoseconds(timeout, "timeout")
 
 
+def flag(value: object, name: str) -> bool:
+    """The argument `name` as a bool."""
+    if not (hasattr(value, "__bool__") and value in (False, True)):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def integer(value: Any, name: str) -> int:
     """The argument `name` as an int."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar, cast
 
 from gpuevent import _current
+from gpuevent._arguments import flag
 from gpuevent._device import Device, DeviceLike
 from gpuevent._failures import check_mark
 from gpuevent._native import PENDING, Handle, check, ffi, last_error, lib, own
@@ -39,8 +40,7 @@ def flags_of(enable_timing: bool, blocking: bool, interprocess: bool) -> int:
     except (KeyError, TypeError):
         pass
     for name, value in zip(_FLAG_NAMES, (enable_timing, blocking, interprocess), strict=True):
-        if not (hasattr(value, "__bool__") and value in (False, True)):
-            raise TypeError(f"{name} must be True or False, not {value!r}")
+        flag(value, name)
     raise ValueError("an event cannot have both interprocess=True and enable_timing=True")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from gpuevent._arguments import flag
 from gpuevent._event import TIMING, BackendEvent, flags_of
 from gpuevent._native import Handle, lib
 from gpuevent._stream import as_stream
@@ -28,11 +29,9 @@ class Event(BackendEvent, backend=backend):
         flags = flags_of(enable_timing, blocking, interprocess)
         if external is False:
             self._open(backend, None, flags)
-        elif hasattr(external, "__bool__") and external in (False, True):
-            self._open(backend, None, flags | (lib.GEV_EXTERNAL if external else 0))
-            backend.pin(self)
         else:
-            raise TypeError(f"external must be True or False, not {external!r}")
+            self._open(backend, None, flags | lib.GEV_EXTERNAL * flag(external, "external"))
+            backend.pin(self)
 
     @property
     def cuda_event(self) -> int:

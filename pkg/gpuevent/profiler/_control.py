@@ -7,6 +7,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from gpuevent import _lifecycle, _observer
+from gpuevent._arguments import flag
 from gpuevent._native import NULL, lib
 from gpuevent.profiler import _signposts
 from gpuevent.profiler._recorder import Recorder
@@ -41,21 +42,13 @@ _lock = threading.RLock()  # A signal handler may call `stop`.
 _running: _Profile | None = None
 
 
-def _check_flag(name: str, value: object) -> bool:
-    if not (hasattr(value, "__bool__") and value in (False, True)):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
-
-
 def _start(
     mode: str, wait_until_completed: bool, trace: str | os.PathLike[str] | None, torch_ops: bool
 ) -> _Profile:
     global _running
     modes = _signposts.parse_mode(mode)
-    recorder = Recorder(
-        _check_flag("wait_until_completed", wait_until_completed), trace is not None
-    )
-    _check_flag("torch_ops", torch_ops)
+    recorder = Recorder(flag(wait_until_completed, "wait_until_completed"), trace is not None)
+    flag(torch_ops, "torch_ops")
     with _lock:
         if _running:
             writing = f", and writing {_running.writer.path!r}" if _running.writer else ""

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import IO, Any
 
-from .reader import MAX_MICROSECONDS, VERSION, Event, Reader, default_name, identifier, metadata
+from .._trace_format import HEADER
+from .reader import MAX_MICROSECONDS, Event, Reader, default_name, identifier, metadata
 from .text import TraceError
 
 _RENUMBERED = 2**52  # ids from here up stand for those that are text or very large
@@ -164,7 +165,7 @@ def json_value(number: Decimal) -> float | str:
 def write(events: Iterable[Event], file: IO[bytes]) -> int:
     """Write a trace of the current version, and return how many events it has."""
     encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=json_value).encode
-    file.write(b'{"gpuevent":{"version":%d},"traceEvents":[' % VERSION)
+    file.write(HEADER)
     count = 0
     for count, event in enumerate(events, 1):
         times = ""

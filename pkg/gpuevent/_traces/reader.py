@@ -7,10 +7,10 @@ from decimal import Decimal
 from typing import Any
 
 from .._text import counted
+from .._trace_format import VERSION
 from .source import MAX_EVENT_BYTES, PIECE, Source, TooLong
 from .text import TraceError, shortened
 
-VERSION = 1
 MAX_DEPTH = 100
 MAX_MICROSECONDS = 4 * 10**15  # the year 2096: a start plus a duration still fits in 64 bits
 

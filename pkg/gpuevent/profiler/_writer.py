@@ -9,12 +9,11 @@ import threading
 import time
 
 from gpuevent._native import NULL, PENDING, Handle, ffi, last_error, lib
+from gpuevent._trace_format import HEADER
 from gpuevent.profiler import _ranks
 from gpuevent.profiler._file import TraceFile, log
 from gpuevent.profiler._text import facts_as_json
 
-FORMAT_VERSION = 1
-_HEADER = b'{"gpuevent":{"version":%d},"traceEvents":[' % FORMAT_VERSION
 _DISK_PATIENCE = 30.0
 """Seconds for which `close` waits while the writer is stuck in one step."""
 
@@ -66,7 +65,7 @@ class Writer:
             self._stop(0, hurry=True)
         facts = {"host": os.uname().nodename, "wall_ns": wall, **(place._asdict() if place else {})}
         name = self._line("process_name", {"name": _program_name()})
-        return _HEADER + self._line("gpuevent", facts)[1:] + name
+        return HEADER + self._line("gpuevent", facts)[1:] + name
 
     def _line(self, name: str, facts: dict[str, object]) -> bytes:
         start = b',\n{"ph":"M","name":"%b","pid":%d,"args":' % (name.encode(), self._pid)

@@ -156,3 +156,12 @@ int64_t gev_cpu_queued(gev_stream *stream) {
     gev_unlock();
     return queued;
 }
+
+int64_t gev_queued_on_cpu(void) {
+    gev_link *streams = &gev_cpu_driver()->streams;
+    int64_t queued = 0;
+    gev_lock();
+    GEV_EACH(at, streams) queued += ((cpu_queue *)GEV_OWNER(at, gev_stream, link)->native)->queued;
+    gev_unlock();
+    return queued;
+}

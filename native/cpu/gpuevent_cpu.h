@@ -12,6 +12,8 @@ int gev_cpu_submit_native(gev_stream *stream, uintptr_t function, uintptr_t argu
 int64_t gev_cpu_submit(gev_stream *stream, uint64_t token);
 /* How many calls, sleeps and waits the stream has ever been given, or an error. */
 int64_t gev_cpu_queued(gev_stream *stream);
+/* The sum of that over the cpu streams that there are now. */
+int64_t gev_queued_on_cpu(void);
 
 /* On a stream's thread: ends the current task, runs the stream up to the next one, and returns
  * its token. 0 means that the stream has gone. */

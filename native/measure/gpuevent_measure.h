@@ -20,8 +20,6 @@ void gev_stopwatch_open(gev_stopwatch *watch);
 gev_mark *gev_stopwatch_end(gev_stopwatch *watch);
 /* The sample's time, and that of an empty sample just before it: OK, PENDING or FAILED. */
 int gev_stopwatch_read(gev_stopwatch *watch, double *elapsed_ms, double *floor_ms);
-/* The sum of gev_cpu_queued over the cpu streams that there are now. */
-int64_t gev_queued_on_cpu(void);
 
 /* A timer adds up phases, each under a key. It never waits, and any thread may use it. */
 typedef struct gev_timer gev_timer;

@@ -1,7 +1,5 @@
 /* One sample: a gate, three marks, the caller's work, and a fourth mark. */
 #include "../core/core.h"
-#include "../cpu/gpuevent_cpu.h"
-#include "../cpu/queue.h"
 #include "gpuevent_measure.h"
 
 /* The first mark takes the cost of waking the device. From the second to the third is the floor:
@@ -73,16 +71,4 @@ int gev_stopwatch_read(gev_stopwatch *watch, double *elapsed_ms, double *floor_m
     if (!watch) return gev_fail_null();
     int status = gev_mark_elapsed(watch->marks[BEFORE], watch->marks[START], floor_ms);
     return status ? status : gev_mark_elapsed(watch->marks[START], watch->marks[END], elapsed_ms);
-}
-
-int64_t gev_queued_on_cpu(void) {
-    gev_driver *driver = gev_cpu_driver();
-    if (!driver) return gev_error_status();
-    int64_t queued = 0;
-    gev_lock();
-    GEV_EACH(at, &driver->streams) {
-        queued += ((cpu_queue *)GEV_OWNER(at, gev_stream, link)->native)->queued;
-    }
-    gev_unlock();
-    return queued;
 }

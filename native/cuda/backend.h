@@ -107,6 +107,7 @@ typedef struct {
 } cuda_recording;
 
 unsigned gev_cuda_event_flags(uint32_t flags);
+void gev_cuda_event_destroy(cuda_device *device, cu_event event);
 int gev_cuda_recording_create(void *pool, void **recording);
 void gev_cuda_recording_destroy(void *pool, void *recording);
 cuda_recording *gev_cuda_recording_take(cuda_device *device, uint32_t flags); /* In a scope. */

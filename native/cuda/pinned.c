@@ -14,12 +14,8 @@ cuda_pinned *gev_cuda_pinned_new(uint32_t flags) {
 void gev_cuda_pinned_release(void *state) {
     cuda_pinned *pinned = state;
     if (--pinned->references) return;
-    if (pinned->event && !pinned->borrowed && !pinned->in_graph) {
-        cuda_scope scope;
-        if (!gev_cuda_enter_relaxed(&scope, pinned->device->context))
-            gev_cu.EventDestroy(pinned->event);
-        gev_cuda_leave(&scope, GEV_OK);
-    }
+    if (pinned->event && !pinned->borrowed && !pinned->in_graph)
+        gev_cuda_event_destroy(pinned->device, pinned->event);
     pthread_mutex_destroy(&pinned->setup);
     free(pinned);
 }

@@ -24,15 +24,16 @@ int gev_cuda_recording_create(void *context, void **item) {
     return GEV_OK;
 }
 
+void gev_cuda_event_destroy(cuda_device *device, cu_event event) {
+    cuda_scope scope;
+    if (!gev_cuda_enter_relaxed(&scope, device->context)) gev_cu.EventDestroy(event);
+    gev_cuda_leave(&scope, GEV_OK);
+}
+
 void gev_cuda_recording_destroy(void *pool, void *item) {
     (void)pool;
     cuda_recording *recording = item;
-    if (recording->event) {
-        cuda_scope scope;
-        if (!gev_cuda_enter_relaxed(&scope, recording->device->context))
-            gev_cu.EventDestroy(recording->event);
-        gev_cuda_leave(&scope, GEV_OK);
-    }
+    if (recording->event) gev_cuda_event_destroy(recording->device, recording->event);
     free(recording);
 }
 

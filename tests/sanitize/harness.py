@@ -29,18 +29,23 @@ def compiler():
     return [found]
 
 
-def build_stress(sanitizer):
+def build_with_core(sanitizer, name, sources):
+    """A program that brings the two faulty functions. All share the core's objects."""
     folder = build_native.BUILD / "sanitize" / sanitizer
     flags = [*SANITIZERS[sanitizer], "-O1", "-Werror", f"-I{build_native.NATIVE}"]
     flags += ["-DGEV_NO_RECYCLING"] * (sanitizer == "address")
     return build_native.build(
-        folder / "stress",
-        [*build_native.core_sources(), *sorted(Path(__file__).parent.glob("*.c"))],
+        folder / name,
+        [*build_native.core_sources(), *sources],
         objects=folder,
         flags=[*flags, "-Dcalloc=faulty_calloc", "-Dpthread_create=faulty_create"],
         link=[*SANITIZERS[sanitizer], "-ldl"],
         compiler=compiler(),
     )
+
+
+def build_stress(sanitizer):
+    return build_with_core(sanitizer, "stress", sorted(Path(__file__).parent.glob("*.c")))
 
 
 def run_stress(sanitizer, library=None, name=None, *, mode="threads", count=OPERATIONS, env=None):

@@ -69,7 +69,7 @@ typedef struct metal_recording {
     metal_stream *stream; /* NULL in a user's own buffer. */
     bool stamp_is_trusted;
     double queued_at;
-    /* Set by the handler. */
+    /* Set by the handler, unless `host_time` was known before the commit. */
     int64_t host_time, device_time;
     char error[512];
     /* Under the stream's lock. */
@@ -95,7 +95,8 @@ struct metal_stream {
     metal_route route;         /* Fixed. */
     _Atomic int references;    /* The core's, and one for each unfinished recording. */
     _Atomic int closed_gates;
-    atomic_bool shared; /* Others may commit to the queue. */
+    atomic_bool shared;   /* Others may commit to the queue. */
+    atomic_bool revealed; /* A user has been given its address. */
     pthread_mutex_t lock;
     /* Under the lock. */
     metal_recording *first, *last; /* Unfinished, in the order of their commits. */

@@ -37,6 +37,7 @@ static metal_recording *take(metal_device *device) {
     recording->value += 2;
     recording->references = 1;
     recording->stream = NULL;
+    recording->host_time = 0;
     recording->stamp_is_trusted = recording->arrived = false;
     recording->next = NULL;
     return recording;
@@ -48,7 +49,7 @@ void gev_metal_recording_release(void *event) {
 }
 
 static void read_outcome(metal_recording *recording, id<MTLCommandBuffer> buffer) {
-    recording->host_time = gev_metal_core->now();
+    if (!recording->host_time) recording->host_time = gev_metal_core->now();
     recording->device_time = 0;
     recording->error[0] = '\0';
     MTLCommandBufferStatus status = [buffer status];
@@ -152,6 +153,9 @@ static int commit_marker(metal_recording *recording) {
     if (stream->route == METAL_TORCH_SYNCHRONOUS) {
         recording->stamp_is_trusted = false;
         if (gev_metal_torch_synchronize()) return gev_metal_core->error_status();
+        /* PyTorch's next work does not wait for the marker, so the handler's time could fall after
+         * that has begun. Only a user's buffers on this queue make it the better one. */
+        if (!stream->revealed) recording->host_time = gev_metal_core->now();
     }
     id<MTLCommandBuffer> buffer = [stream->queue commandBuffer];
     if (!buffer) return gev_metal_fail_to_make("command buffer");

@@ -69,7 +69,7 @@ void gev_metal_stream_release(void *native) {
 int gev_metal_share_queue(gev_stream *handle) {
     void *stream;
     int status = gev_metal_core->stream_native(&gev_metal_backend, handle, &stream);
-    if (!status) ((metal_stream *)stream)->shared = true;
+    if (!status) ((metal_stream *)stream)->shared = ((metal_stream *)stream)->revealed = true;
     return status;
 }
 

@@ -162,6 +162,27 @@ def test_a_missing_symbol_falls_back_to_synchronizing_with_one_warning(with_torc
     )
 
 
+def test_a_late_handler_does_not_shorten_an_interval_on_the_synchronizing_route(with_torch):
+    run(
+        with_torch("libtorch_lacking.so", racing_handlers=1),
+        """
+        import time, torch
+        warnings.filterwarnings("ignore", "the queue of PyTorch")
+        host = [ge.cpu.Event(enable_timing=True) for _ in range(2)]
+        start, end = (ge.mps.Event(enable_timing=True) for _ in range(2))
+        for _ in range(200):
+            host[0].record()
+            start.record()
+            inner = time.perf_counter()
+            torch.launch(0.001)
+            inner = (time.perf_counter() - inner) * 1e3
+            end.record()
+            host[1].record()
+            assert inner + 0.999 <= start.elapsed_time(end) <= host[0].elapsed_time(host[1])
+    """,
+    )
+
+
 def test_a_library_that_is_not_found_is_never_silent(with_torch):
     run(
         with_torch(name="renamed.dylib"),

@@ -32,14 +32,18 @@ def test_creating_recording_and_dropping_reuses_the_drivers_events(stream):
     assert numbers.events_created - before < 100
 
 
-@standin_only
-def test_the_pool_gives_its_events_back_after_a_burst(stream):
-    live_objects()
-    before = numbers.events
+def events_during_and_after_a_burst():
+    stream = ge.cuda.Stream()
     burst = [stream.record_event() for _ in range(3000)]
-    assert numbers.events >= before + 3000
+    during = numbers.events
     del burst
-    assert eventually(lambda: live_objects() and numbers.events <= before)
+    eventually(lambda: live_objects() and not numbers.events)
+    return during, numbers.events
+
+
+@standin_only
+def test_the_pool_gives_its_events_back_after_a_burst():
+    assert in_new_process(events_during_and_after_a_burst) == (3000, 0)
 
 
 def test_a_recycled_event_never_shows_its_old_state(stream):

@@ -226,11 +226,13 @@ void gev_unwatch(gev_waiter *waiter); /* Locked. */
 
 struct gev_stream {
     gev_object object;
-    gev_driver *driver;   /* Fixed. */
-    int device, kind;     /* Fixed. */
-    gev_stream_info info; /* Fixed. */
-    void *native;         /* Fixed. */
-    gev_lane *lane;       /* Fixed. */
+    gev_driver *driver;      /* Fixed. */
+    int device, kind;        /* Fixed. */
+    gev_stream_info info;    /* Fixed. */
+    void *native;            /* Fixed. */
+    gev_lane *lane;          /* Fixed. */
+    _Atomic uint64_t thread; /* The only one that may use it, or 0. */
+    _Atomic bool barrier;    /* See GEV_TRAIT_BARRIER. */
     gev_link link;
     size_t uses;  /* One for all handles until its work has drained, and one for each gate. */
     bool dropped; /* No handle is left. */
@@ -242,7 +244,10 @@ struct gev_stream {
 };
 
 void gev_stream_unuse(gev_stream *stream); /* Locked. */
+int gev_stream_usable(gev_stream *stream); /* In this process, and by this thread. */
 int gev_stream_enter(gev_stream *stream);
+/* Its tail for a device-wide wait. Where a trait forbids recording, only its failures. */
+gev_mark *gev_stream_part(gev_stream *stream);
 
 /* observer.c: while there is an observer, it is called in place of these three. */
 

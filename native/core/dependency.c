@@ -80,7 +80,7 @@ int gev_mark_may_fail(gev_mark *mark) {
 int gev_queue_wait(gev_stream *stream, gev_mark *mark) {
     if (!stream || !mark) return gev_fail_null();
     int status = gev_driver_usable(mark->driver);
-    if (!status) status = gev_driver_usable(stream->driver);
+    if (!status) status = gev_stream_usable(stream);
     if (status || mark->state == GEV_OK) return status;
 
     int (*wait)(void *, void *) = stream->driver->table.wait;

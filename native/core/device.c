@@ -80,7 +80,7 @@ static int record_part(gev_driver *driver, int device, part *one) {
     int status = GEV_OK;
     if (!one->stream)
         status = record_device(driver, device, &one->tail);
-    else if (!(one->tail = gev_stream_tail(one->stream)))
+    else if (!(one->tail = gev_stream_part(one->stream)))
         status = gev_error_status();
     if (!one->tail) return status;
     status = gev_mark_reachable(one->tail);

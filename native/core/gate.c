@@ -18,7 +18,7 @@ int gev_gate_close(gev_gate *gate, gev_stream *stream) {
 
 void gev_gate_open(gev_gate *gate, void *after) {
     gev_stream *stream = gate->stream;
-    if (!stream || gev_stream_enter(stream)) return;
+    if (!stream || gev_driver_enter(stream->driver)) return;
     stream->driver->table.gate_open(gate->native, after);
     gev_lock();
     gev_stream_unuse(stream);

@@ -9,6 +9,15 @@ typedef struct gev_mailbox gev_mailbox;
 
 void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
 
+/* A device-wide wait leaves the work of such streams to the backend's device_record. */
+enum gev_stream_trait {
+    GEV_TRAIT_PER_THREAD = 1, /* The handle means another stream in each thread: refuse the rest. */
+    GEV_TRAIT_BARRIER = 2,    /* Whatever is queued on it orders other streams as well. */
+};
+void gev_stream_set_traits(gev_stream *stream, int traits);
+/* Never 0, and unlike the system's identifiers never used again. */
+uint64_t gev_thread_number(void);
+
 /* gev_event_elapsed with no pointer, which is dear to make in Python. NaN unless that is OK. */
 double gev_event_elapsed_or_nan(gev_event *start, gev_event *end);
 

@@ -70,7 +70,33 @@ gev_stream *gev_stream_open(gev_driver *driver, int device, int kind, int priori
     return NULL;
 }
 
+uint64_t gev_thread_number(void) {
+    static _Thread_local uint64_t number;
+    return number ? number : (number = gev_ticket());
+}
+
+void gev_stream_set_traits(gev_stream *stream, int traits) {
+    if (!stream) return;
+    stream->thread = traits & GEV_TRAIT_PER_THREAD ? gev_thread_number() : 0;
+    stream->barrier = traits & GEV_TRAIT_BARRIER;
+}
+
+static bool is_anothers(gev_stream *stream) {
+    return stream && stream->thread && stream->thread != gev_thread_number();
+}
+
+static int refuse_thread(void) {
+    return gev_fail(GEV_E_STATE, "this is the per-thread stream of another thread, which alone can "
+                                 "use it: wrap it again in this thread, or pass an event");
+}
+
+int gev_stream_usable(gev_stream *stream) {
+    if (is_anothers(stream)) return refuse_thread();
+    return gev_driver_usable(stream ? stream->driver : NULL);
+}
+
 int gev_stream_enter(gev_stream *stream) {
+    if (is_anothers(stream)) return refuse_thread();
     return gev_driver_enter(stream ? stream->driver : NULL);
 }
 
@@ -85,7 +111,7 @@ void gev_stream_set_number(gev_stream *stream, uint64_t number) {
 }
 
 int gev_stream_capturing(gev_stream *stream) {
-    int status = gev_driver_usable(stream ? stream->driver : NULL);
+    int status = gev_stream_usable(stream);
     if (status || !stream->driver->table.capturing) return status;
     gev_will_block();
     status = stream->driver->table.capturing(stream->native);
@@ -118,7 +144,7 @@ static int ask_backend(gev_stream *stream) {
     return query ? query(stream->native) : GEV_DECLINED;
 }
 
-/* For a stream that is known to be idle: all that is left is to learn of its failures. */
+/* Where the work is done, or is waited for otherwise: all that is left is to learn of failures. */
 static gev_mark *idle_mark(gev_stream *stream) {
     gev_mark *mark = gev_mark_new(stream, 0);
     if (!mark) return NULL;
@@ -133,6 +159,12 @@ gev_mark *gev_stream_tail(gev_stream *stream) {
     int status = ask_backend(stream);
     if (status < 0) return NULL;
     return status == GEV_OK ? idle_mark(stream) : gev_stream_record(stream, 0);
+}
+
+gev_mark *gev_stream_part(gev_stream *stream) {
+    if (is_anothers(stream)) return idle_mark(stream);
+    if (!stream->barrier) return gev_stream_tail(stream);
+    return ask_backend(stream) < 0 ? NULL : idle_mark(stream); /* A capture may bar its use. */
 }
 
 /* The only way to ask is to queue a mark. One at a time, or a polling loop would fill the queue. */

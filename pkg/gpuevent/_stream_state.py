@@ -14,7 +14,7 @@ from gpuevent.backend import Backend
 # Above the ids of PyTorch's own streams, so that one of those is never mistaken for one of ours.
 _ids = itertools.count(10_001)
 _by_id: dict[tuple[int, int, int], weakref.ref[StreamState]] = {}
-_by_address: dict[tuple[object, int, int], weakref.ref[StreamState]] = {}
+_by_address: dict[tuple[int, ...], weakref.ref[StreamState]] = {}
 
 
 class StreamState:
@@ -29,6 +29,7 @@ class StreamState:
         self.device = Device(backend.name, index)
         self.key = str(self.device)
         self.address: int = self.info.handle
+        lib.gev_stream_set_traits(self.handle, backend._stream_traits(self.address))
         self.id = 0 if kind == lib.GEV_STREAM_DEFAULT else next(_ids)
         lib.gev_stream_set_number(self.handle, self.id)
         self.triple = (self.id, index, backend.device_type)
@@ -37,8 +38,13 @@ class StreamState:
 
     def register(self) -> StreamState:
         _remember(_by_id, self.triple, self)
-        _remember(_by_address, (self.backend._stream_key(self.address), *self.triple[1:]), self)
+        _remember(_by_address, _place(self.backend, self.index, self.address), self)
         return self
+
+
+def _place(backend: Backend, index: int, address: int) -> tuple[int, ...]:
+    per_thread = backend._stream_traits(address) & lib.GEV_TRAIT_PER_THREAD
+    return backend.device_type, index, address, lib.gev_thread_number() if per_thread else 0
 
 
 def _remember(table: dict[Any, Any], key: object, state: StreamState) -> None:
@@ -65,8 +71,7 @@ def by_id(backend: Backend, index: int, stream_id: int) -> StreamState:
 
 def by_address(backend: Backend, index: int, address: int, owner: object) -> StreamState:
     """The stream at `address`: one that is known already, or else a foreign one."""
-    place = (index, backend.device_type)
-    key = (backend._stream_key(address), *place)
+    key = _place(backend, index, address)
     state = _recall(_by_address, key)
     if state is None:
         backend.default_stream(index)  # It may be that one.
@@ -74,6 +79,5 @@ def by_address(backend: Backend, index: int, address: int, owner: object) -> Str
     if state is None:
         opened = StreamState(backend, index, lib.GEV_STREAM_FOREIGN, address=address)
         opened.owner = owner
-        key = (backend._stream_key(opened.address), *place)
-        state = _recall(_by_address, key) or opened.register()
+        state = _recall(_by_address, _place(backend, index, opened.address)) or opened.register()
     return state

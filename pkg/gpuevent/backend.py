@@ -185,9 +185,9 @@ class Backend:
     def _to_torch(self, stream: Stream) -> Any:
         raise UnavailableError(f"PyTorch cannot be given a stream on {self.name}")
 
-    def _stream_key(self, address: int) -> object:
-        """What tells the stream at `address` from the others on its device."""
-        return address
+    def _stream_traits(self, address: int) -> int:
+        """The `GEV_TRAIT_` flags of the stream at `address`."""
+        return 0
 
     def _reveal_stream(self, stream: Stream) -> None:
         """Called before a user is given the stream's address."""

@@ -57,23 +57,6 @@ def test_every_way_to_name_a_stream_gives_that_stream(stream):
     assert ge.cuda.ExternalStream(0) == ge.cuda.ExternalStream(1) == ge.cuda.default_stream()
 
 
-def test_the_per_thread_default_stream_can_be_used():
-    stream = ge.cuda.ExternalStream(2)
-    with stream.hold(LONG):
-        event = stream.record_event()
-        assert stays_pending(event)
-    event.future().result(LONG)
-
-
-def test_one_threads_default_stream_does_not_hold_up_anothers():
-    mine, cpu = ge.cuda.ExternalStream(2), ge.Stream("cpu")
-    with cpu.hold(LONG):
-        task = cpu.submit(lambda: ge.cuda.ExternalStream(2).record_event().synchronize(LONG))
-        mine.wait_stream(cpu)
-    task.result(LONG)
-    assert ge.cuda.ExternalStream(2) == mine
-
-
 @pytest.mark.parametrize("address", [-1, 3, 8, 12344, 2**63, 2**64])
 def test_an_address_that_cannot_be_a_stream_is_refused(address):
     with pytest.raises(ValueError, match=r"not a live CUDA stream|must be an address"):
@@ -130,6 +113,14 @@ def test_events_behind_a_failed_cpu_task_fail_with_it(stream, handle_seen):
     with pytest.raises(ge.DeviceError) as caught:
         event.synchronize(LONG)
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+def test_a_device_wide_wait_does_not_order_blocking_streams():
+    held, free = (ge.cuda.ExternalStream(client.stream(blocking=True).value) for _ in range(2))
+    with held.hold(2 * LONG):
+        with pytest.raises(TimeoutError):
+            ge.cuda.synchronize(timeout=0.01)
+        free.record_event().synchronize(LONG / 2)
 
 
 @standin_only

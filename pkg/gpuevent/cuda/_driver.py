@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from gpuevent import _current
 from gpuevent._event import Event
-from gpuevent._native import ffi, text
+from gpuevent._native import ffi, lib, text
 from gpuevent._stream import Stream
 from gpuevent.backend import Backend, built_in_library
 from gpuevent.errors import UnavailableError
@@ -19,7 +18,7 @@ from gpuevent.interop._cupy import Cupy
 from gpuevent.interop._torch import Torch
 
 _HANDLE_BYTES = 64
-_PER_THREAD_STREAM = 2
+_DEFAULT_STREAMS: dict[int, int] = {0: lib.GEV_TRAIT_BARRIER, 2: lib.GEV_TRAIT_PER_THREAD}
 
 
 class CudaBackend(Backend):
@@ -61,8 +60,8 @@ class CudaBackend(Backend):
     def foreign_event(self, obj: object) -> Event | None:
         return self.borrow_event(obj)
 
-    def _stream_key(self, address: int) -> object:
-        return (address, threading.get_ident()) if address == _PER_THREAD_STREAM else address
+    def _stream_traits(self, address: int) -> int:
+        return _DEFAULT_STREAMS.get(address, 0)
 
     def _reveal_stream(self, stream: Stream) -> None:
         self.call("stream_expose", stream._handle)

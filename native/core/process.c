@@ -2,6 +2,7 @@
 #include "core.h"
 
 #include <sched.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #define FORK_PATIENCE (2 * GEV_SECOND)
@@ -23,8 +24,12 @@ void gev_will_block(void) {
 static void fail_lost_work(gev_stream *stream) {
     /* Not the default stream, or events made in the child would fail for the parent's sake. */
     if (stream->kind == GEV_STREAM_DEFAULT || stream->dropped) return;
-    gev_failure *failure = gev_failure_new(
-        "the stream had work pending at fork, which runs in the parent process alone", 0);
+    char text[192];
+    snprintf(text, sizeof text,
+             "%s stream %llu had work pending at fork, which runs in the parent process alone: "
+             "synchronize it before forking",
+             stream->driver->table.name, (unsigned long long)stream->number);
+    gev_failure *failure = gev_failure_new(text, 0);
     if (!failure) return;
     failure->told = true;
     gev_lane_fail(stream->lane, failure, 0);

@@ -8,6 +8,7 @@
 #include "finalizer.h"
 
 #include <stdatomic.h>
+#include <unistd.h>
 
 static _Thread_local struct {
     int held;
@@ -66,9 +67,15 @@ static void gevpy_run_tasks(void);
 /* Left to itself, cffi would keep the thread's state, and list it for disposal under a lock that
  * it takes without the GIL. A forked child could inherit that lock held. */
 static void with_thread_state(void (*run)(void)) {
+    pid_t process = getpid();
     PyGILState_STATE state = PyGILState_Ensure();
     run();
-    PyGILState_Release(state);
+    /* In a child forked from here this is the only state, and 3.11 and 3.12 abort at the next one
+     * if it has been deleted. */
+    if (process == getpid())
+        PyGILState_Release(state);
+    else
+        PyEval_SaveThread();
 }
 
 static void run_notifier(void) { with_thread_state(gevpy_run_notifier); }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import weakref
 from typing import Any, NamedTuple
 
@@ -23,6 +25,17 @@ class _Cause(NamedTuple):
 
 
 _causes: dict[int, _Cause] = {}
+
+
+def import_ahead() -> None:
+    """Import what reporting a failure needs, and what `traceback` imports on use.
+
+    Left to one of our threads, an import could be under way at a fork, and the child would hang
+    on that module's lock.
+    """
+    for name in "ast", "copy", "logging", "tokenize", "traceback", "unicodedata", "_suggestions":
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
 
 
 def _describe(error: BaseException) -> tuple[str, str]:

@@ -33,7 +33,16 @@ def _abandon_futures(reason: str) -> None:
         future._abandon(reason)
 
 
+def _become_main_thread() -> None:
+    """Before 3.11.8 and 3.12.2, a child forked from a stream's thread may keep a dummy as its main
+    thread. It then fails on its way out, with exit code 1 and its queued work not done."""
+    internals: Any = threading
+    if isinstance(threading.main_thread(), internals._DummyThread):
+        internals._main_thread = internals._MainThread()
+
+
 def _after_fork() -> None:
+    _become_main_thread()
     _notifier.after_fork()
     _abandon_futures("the work was pending at fork, so it runs in the parent process alone")
     tasks.clear()

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from gpuevent import _failures
 from gpuevent._native import NULL, Handle, check, ffi, last_error, lib, text
 from gpuevent.errors import DeviceError, UnavailableError
 
@@ -104,6 +105,7 @@ class Backend:
         except Exception as error:  # A broken plug-in must not break the other devices.
             self._reason = f"{type(error).__name__}: {error}"
         else:
+            _failures.import_ahead()
             self._driver, self._count = driver, count
             self._reason = "" if count else "no device was found"
 

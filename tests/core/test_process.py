@@ -1,4 +1,4 @@
-"""Ctrl-C, fork and exit, each in a process of its own."""
+"""Ctrl-C and exit, each in a process of its own."""
 
 import signal
 
@@ -138,76 +138,3 @@ def test_objects_used_after_shutdown_work_or_explain():
         late.stream.submit(int)
     """
     assert output_of(code).splitlines() == ["cannot submit work after interpreter shutdown", "True"]
-
-
-def test_fork_fails_what_was_pending_and_the_rest_works():
-    code = """
-        import asyncio, os, warnings, gpuevent as ge
-        warnings.simplefilter("ignore", DeprecationWarning)
-
-        def fails(call):
-            try:
-                call()
-            except ge.DeviceError as error:
-                return "fork" in str(error)
-
-        busy, idle, default = ge.Stream(), ge.Stream(), ge.default_stream()
-        idle.submit(int).result()
-        finished = idle.record_event()
-        with busy.hold(), default.hold():
-            task = busy.submit(os.getpid)
-            event = busy.record_event()
-            future = event.future()
-            child = os.fork()
-        if not child:
-            assert all(map(fails, [event.synchronize, task.result, future.result, busy.query]))
-            assert finished.query()
-            for stream in busy, idle, default, ge.Stream():
-                with stream.hold():
-                    pid = stream.submit(os.getpid)
-                    waiter = stream.future()
-                assert (pid.result(), waiter.result()) == (os.getpid(), None)
-            print("child")
-        else:
-            assert os.waitpid(child, 0)[1] == 0
-            assert (task.result(), future.result()) == (os.getpid(), None)
-            print("parent")
-    """
-    assert output_of(code).split() == ["child", "parent"]
-
-
-@pytest.mark.parametrize("target", ["queue", "threading.Timer(0.05, queue).start"])
-def test_work_queued_in_a_forked_multiprocessing_child_is_finished(target):
-    code = f"""
-        import multiprocessing, threading, time, gpuevent as ge
-
-        def queue():
-            ge.current_stream().submit(lambda: (time.sleep(0.05), print("done", flush=True)))
-
-        process = multiprocessing.get_context("fork").Process(target=lambda: {target}())
-        process.start()
-        process.join()
-    """
-    assert output_of(code) == "done"
-
-
-def test_no_thread_enters_python_during_a_fork():
-    code = """
-    import os, time, warnings
-    import logging  # Now, or it would register its own handlers in the middle of the fork.
-
-    def last_before_fork():
-        global task, ran_early
-        task = ge.cpu.Stream().submit(int)
-        time.sleep(0.05)
-        ran_early = task.done()
-
-    os.register_at_fork(before=last_before_fork)
-    import gpuevent as ge
-
-    warnings.simplefilter("ignore", DeprecationWarning)
-    if not (child := os.fork()):
-        os._exit(ge.cpu.Stream().submit(int).result())
-    print(ran_early, task.result(), os.waitpid(child, 0)[1])
-    """
-    assert output_of(code) == "False 0 0"

@@ -69,15 +69,18 @@ def by_id(backend: Backend, index: int, stream_id: int) -> StreamState:
     return state
 
 
+def known_at(backend: Backend, index: int, address: int) -> StreamState | None:
+    return _recall(_by_address, _place(backend, index, address))
+
+
 def by_address(backend: Backend, index: int, address: int, owner: object) -> StreamState:
     """The stream at `address`: one that is known already, or else a foreign one."""
-    key = _place(backend, index, address)
-    state = _recall(_by_address, key)
+    state = known_at(backend, index, address)
     if state is None:
         backend.default_stream(index)  # It may be that one.
-        state = _recall(_by_address, key)
+        state = known_at(backend, index, address)
     if state is None:
         opened = StreamState(backend, index, lib.GEV_STREAM_FOREIGN, address=address)
         opened.owner = owner
-        state = _recall(_by_address, _place(backend, index, opened.address)) or opened.register()
+        state = known_at(backend, index, opened.address) or opened.register()
     return state

@@ -13,7 +13,7 @@ def test_dropped_objects_leave_nothing():
     with no_leaks():
         for _ in range(200):
             stream = ge.Stream()
-            with stream.hold():
+            with stream.hold(LONG):
                 stream.submit(int)
                 stream.future()
                 ge.default_stream().wait_event(stream.record_event())

@@ -37,7 +37,7 @@ def _thread_name() -> str:
     address = lib.gev_cpu_running()
     if not address:
         return threading.current_thread().name
-    state = _stream_state._recall(_stream_state._by_address, (address, 0, _cpu.device_type))
+    state = _stream_state.known_at(_cpu, 0, address)
     return f"thread of cpu:0 stream {state.id}" if state else "thread of a cpu stream"
 
 

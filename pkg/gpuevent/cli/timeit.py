@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import sys
 import textwrap
 import traceback
@@ -64,7 +63,8 @@ def run(args: argparse.Namespace) -> int:
         max_time=args.max_time,
         flush_cache=args.flush_cache,
     )
-    sys.path.insert(0, os.curdir)  # As in `python -m timeit`, the user's modules can be imported.
+    # The user's modules can be imported. Python would remember "." as the folder it first meant.
+    sys.path.insert(0, "")
     namespace: dict[str, Any] = {"__name__": "__main__"}
     with _blaming("the statement"):
         function = _statement.as_function(_source(args.statement), namespace)

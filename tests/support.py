@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import gpuevent as ge
+from gpuevent import _registry
 from gpuevent._native import lib
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -59,17 +60,25 @@ def live_objects():
     return {kind: lib.gev_live(getattr(lib, f"GEV_KIND_{kind}")) for kind in KINDS}
 
 
+def _mortal_objects():
+    """Without the default streams, which live for ever from whichever test first needs them."""
+    counts = live_objects()
+    counts["STREAM"] -= sum(len(backend._defaults) for backend in _registry.backends())
+    return counts
+
+
 @contextlib.contextmanager
 def no_leaks(timeout=LONG):
     """Fails if the block leaves more native objects than it found."""
-    before, settled = None, live_objects()
+    before, settled = None, _mortal_objects()
     while before != settled:  # What earlier tests dropped may still be on its way out.
         time.sleep(0.01)
-        before, settled = settled, live_objects()
+        before, settled = settled, _mortal_objects()
     yield
 
     def leaked():
-        return {kind: n - before[kind] for kind, n in live_objects().items() if n > before[kind]}
+        after = _mortal_objects()
+        return {kind: n - before[kind] for kind, n in after.items() if n > before[kind]}
 
     assert eventually(lambda: not leaked(), timeout), f"leaked {leaked()}"
 

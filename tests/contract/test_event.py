@@ -111,7 +111,6 @@ def test_a_recycled_event_does_not_show_its_old_state(stream):
 
 
 def test_objects_may_be_dropped_in_any_order(device):
-    ge.default_stream(device)
     with no_leaks():
         first, second = ge.Stream(device), ge.Stream(device)
         with first.hold():

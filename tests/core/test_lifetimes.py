@@ -9,7 +9,6 @@ from tests.support import LONG, no_leaks, output_of
 
 
 def test_dropped_objects_leave_nothing():
-    ge.default_stream()
     with no_leaks():
         for _ in range(200):
             stream = ge.Stream()

@@ -133,7 +133,6 @@ def test_a_stream_that_is_far_behind_loses_only_its_own_side(path, caplog):
 
 def test_stop_gives_up_on_a_stream_that_stands_still(device, path, caplog, monkeypatch):
     monkeypatch.setattr(_control, "PATIENCE", 0.05)
-    ge.default_stream(device), ge.default_stream("cpu")
     with no_leaks():
         stream = ge.Stream(device)
         with stream.hold(LONG), profile(trace=path), span("held", stream=stream):

@@ -69,7 +69,6 @@ def test_a_span_is_a_signpost_on_the_host_and_later_on_the_device(module, style,
 
 def test_each_end_has_the_id_of_its_begin_on_every_device(device):
     stream = ge.Stream(device)
-    ge.default_stream("cpu")
     with no_leaks(), ge.profiler.profile(), stream:
         with ge.profiler.span("outer"), ge.profiler.span("inner"):
             stream.sleep(0.001)

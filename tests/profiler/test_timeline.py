@@ -218,7 +218,6 @@ def test_threads_that_share_a_stream_lose_nothing_and_leak_nothing(device, path)
         with profile(trace=path), ThreadPoolExecutor(4) as pool:
             list(pool.map(work, [stream] * 4, "abcd"))
 
-    ge.default_stream(device), ge.default_stream("cpu")
     with no_leaks():
         run()
     trace = Trace(path)

@@ -37,7 +37,6 @@ def test_eight_threads_of_mixed_operations(device, caplog):
         for _ in range(OPERATIONS // 8):
             workload.operate(chance)
 
-    Workload(device).drain()  # The default streams exist from here on.
     with no_leaks(), ThreadPoolExecutor(8) as pool:
         list(pool.map(work, [Workload(device)] * 8, range(8)))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -105,6 +106,14 @@ def test_submit_record_and_await(versus):
     loop.close()
 
 
+def wait_until_idle():
+    while True:
+        used = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - used < 0.002:
+            return
+
+
 @pytest.mark.parametrize(
     ("what", "make", "few", "many"),
     [
@@ -126,8 +135,7 @@ def test_cost_is_flat(what, make, few, many, versus):
         del live[size:]
         live.extend(make() for _ in range(size - len(live)))
         ge.synchronize()
-        while lib.gev_live(lib.GEV_KIND_STREAM) > (what == "streams") * size + 20:
-            threading.Event().wait(0.001)
+        wait_until_idle()  # The threads of dropped streams take a while to end.
 
     name = f"hold, record, wait, synchronize: {many:,} {what}"
     versus(name, operate, f"itself, {few:,} {what}", operate, 1.5, between=resize, rounds=9)

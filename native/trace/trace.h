@@ -56,8 +56,9 @@ struct trace_interval {
     uint64_t epoch;
     uint64_t trace;    /* The serial number of the trace that has it, or 0. */
     uint64_t id;       /* A ticket. A record has that of its mark. */
-    uint64_t source;   /* The ticket of the mark that a wait was for, or 0. */
     uint64_t commands; /* Its track's, when it began. */
+    /* The ticket of the mark that a wait was for, or 0. The trace may stop while this is set. */
+    _Atomic uint64_t source;
     size_t size, held;
     int unread;               /* Sides that the reader has yet to finish. */
     gev_stream *stream;       /* A reference, until that side has ended. */

@@ -226,13 +226,13 @@ void gev_unwatch(gev_waiter *waiter); /* Locked. */
 
 struct gev_stream {
     gev_object object;
-    gev_driver *driver;      /* Fixed. */
-    int device, kind;        /* Fixed. */
-    gev_stream_info info;    /* Fixed. */
-    void *native;            /* Fixed. */
-    gev_lane *lane;          /* Fixed. */
-    _Atomic uint64_t thread; /* The only one that may use it, or 0. */
-    _Atomic bool barrier;    /* See GEV_TRAIT_BARRIER. */
+    gev_driver *driver;   /* Fixed. */
+    int device, kind;     /* Fixed. */
+    gev_stream_info info; /* Fixed. */
+    void *native;         /* Fixed. */
+    gev_lane *lane;       /* Fixed. */
+    uint64_t thread;      /* Fixed: the only one that may use it, or 0. */
+    bool barrier;         /* Fixed: see GEV_TRAIT_BARRIER. */
     gev_link link;
     size_t uses;  /* One for all handles until its work has drained, and one for each gate. */
     bool dropped; /* No handle is left. */

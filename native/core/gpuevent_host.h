@@ -14,7 +14,8 @@ enum gev_stream_trait {
     GEV_TRAIT_PER_THREAD = 1, /* The handle means another stream in each thread: refuse the rest. */
     GEV_TRAIT_BARRIER = 2,    /* Whatever is queued on it orders other streams as well. */
 };
-void gev_stream_set_traits(gev_stream *stream, int traits);
+gev_stream *gev_stream_open_with(gev_driver *driver, int device, int kind, int priority,
+                                 uintptr_t handle, int traits);
 /* Never 0, and unlike the system's identifiers never used again. */
 uint64_t gev_thread_number(void);
 

@@ -44,14 +44,21 @@ static void destroy(gev_job *job) {
     gev_unlock();
 }
 
-gev_stream *gev_stream_open(gev_driver *driver, int device, int kind, int priority,
-                            uintptr_t handle) {
+uint64_t gev_thread_number(void) {
+    static _Thread_local uint64_t number;
+    return number ? number : (number = gev_ticket());
+}
+
+gev_stream *gev_stream_open_with(gev_driver *driver, int device, int kind, int priority,
+                                 uintptr_t handle, int traits) {
     gev_stream *stream = gev_driver_enter(driver) ? NULL : gev_alloc(sizeof *stream);
     if (!stream) return NULL;
     stream->driver = driver;
     stream->device = device;
     stream->kind = kind;
     stream->info = (gev_stream_info){.handle = handle, .priority = priority};
+    stream->thread = traits & GEV_TRAIT_PER_THREAD ? gev_thread_number() : 0;
+    stream->barrier = traits & GEV_TRAIT_BARRIER;
     stream->uses = 1;
     if (driver->table.stream_open(device, kind, &stream->info, &stream->native)) {
         free(stream);
@@ -70,15 +77,9 @@ gev_stream *gev_stream_open(gev_driver *driver, int device, int kind, int priori
     return NULL;
 }
 
-uint64_t gev_thread_number(void) {
-    static _Thread_local uint64_t number;
-    return number ? number : (number = gev_ticket());
-}
-
-void gev_stream_set_traits(gev_stream *stream, int traits) {
-    if (!stream) return;
-    stream->thread = traits & GEV_TRAIT_PER_THREAD ? gev_thread_number() : 0;
-    stream->barrier = traits & GEV_TRAIT_BARRIER;
+gev_stream *gev_stream_open(gev_driver *driver, int device, int kind, int priority,
+                            uintptr_t handle) {
+    return gev_stream_open_with(driver, device, kind, priority, handle, 0);
 }
 
 static bool is_anothers(gev_stream *stream) {

@@ -71,11 +71,9 @@ static void with_thread_state(void (*run)(void)) {
     PyGILState_STATE state = PyGILState_Ensure();
     run();
     /* In a child forked from here this is the only state, and 3.11 and 3.12 abort at the next one
-     * if it has been deleted. */
-    if (process == getpid())
-        PyGILState_Release(state);
-    else
-        PyEval_SaveThread();
+     * if there is none left. */
+    if (process != getpid()) PyThreadState_New(PyInterpreterState_Get());
+    PyGILState_Release(state);
 }
 
 static void run_notifier(void) { with_thread_state(gevpy_run_notifier); }

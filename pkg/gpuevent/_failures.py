@@ -27,13 +27,13 @@ class _Cause(NamedTuple):
 _causes: dict[int, _Cause] = {}
 
 
-def import_ahead() -> None:
-    """Import what reporting a failure needs, and what `traceback` imports on use.
+def import_ahead(*names: str) -> None:
+    """Import now, if they exist, modules that one of our threads will need to report a failure.
 
-    Left to one of our threads, an import could be under way at a fork, and the child would hang
-    on that module's lock.
+    Left to that thread, an import could be under way at a fork, and the child would hang on that
+    module's lock.
     """
-    for name in "ast", "copy", "logging", "tokenize", "traceback", "unicodedata", "_suggestions":
+    for name in names:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
 

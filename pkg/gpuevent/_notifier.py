@@ -57,7 +57,8 @@ def print_exception() -> None:
 def _run() -> None:
     _thread.is_notifier = True
     notice = ffi.new("gev_notice *")
-    while lib.gev_notice_take(notice) != PENDING:
+    # If a callback forks, this thread is no notifier in the child.
+    while _thread.is_notifier and lib.gev_notice_take(notice) != PENDING:
         try:
             _deliver(notice)
         except BaseException:  # Every future depends on this thread, so no callback may end it.

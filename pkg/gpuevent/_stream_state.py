@@ -22,14 +22,14 @@ class StreamState:
         self, backend: Backend, index: int, kind: int, priority: int = 0, address: int = 0
     ) -> None:
         driver = backend._require(index)
-        self.handle = own(lib.gev_stream_open, driver, index, kind, priority, address)
+        traits = 0 if kind == lib.GEV_STREAM_NEW else backend._stream_traits(address)
+        self.handle = own(lib.gev_stream_open_with, driver, index, kind, priority, address, traits)
         self.info = ffi.new("gev_stream_info *")
         check(lib.gev_stream_describe(self.handle, self.info))
         self.backend, self.index = backend, index
         self.device = Device(backend.name, index)
         self.key = str(self.device)
         self.address: int = self.info.handle
-        lib.gev_stream_set_traits(self.handle, backend._stream_traits(self.address))
         self.id = 0 if kind == lib.GEV_STREAM_DEFAULT else next(_ids)
         lib.gev_stream_set_number(self.handle, self.id)
         self.triple = (self.id, index, backend.device_type)

@@ -105,7 +105,7 @@ class Backend:
         except Exception as error:  # A broken plug-in must not break the other devices.
             self._reason = f"{type(error).__name__}: {error}"
         else:
-            _failures.import_ahead()
+            _failures.import_ahead("logging")
             self._driver, self._count = driver, count
             self._reason = "" if count else "no device was found"
 

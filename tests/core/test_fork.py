@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import output_of, run_python
+from tests.support import LONG, output_of, run_python
 
 
 def test_fork_fails_what_was_pending_and_the_rest_works():
@@ -126,19 +126,31 @@ def test_our_threads_import_nothing_whose_lock_a_child_could_inherit(tmp_path):
     assert "Nobody waited" in result.stderr
 
 
-def test_a_child_forked_from_a_task_outlives_that_task():
-    code = """
-        import os, warnings, gpuevent as ge
+@pytest.mark.parametrize(
+    "start", ["stream.submit(fork)", "stream.future().add_done_callback(fork)"]
+)
+def test_a_child_forked_on_one_of_our_threads_outlives_that_thread(start):
+    code = f"""
+        import os, queue, signal, sys, threading, warnings, gpuevent as ge
         warnings.simplefilter("ignore", DeprecationWarning)
+        outcome = queue.Queue()
 
-        def task():
+        def go_on():
+            # From 3.13 on, Python does not notice the end of a thread that it did not start.
+            threading.main_thread().join(0.2 if sys.version_info >= (3, 13) else None)
+            ge.Stream().submit(os._exit, 7).result()
+
+        def fork(*_):
             if child := os.fork():
-                return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            later = ge.Stream()
-            later.sleep(0.1)
-            later.submit(os._exit, 7)
+                outcome.put(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            else:
+                signal.alarm({LONG})
+                threading.Thread(target=go_on).start()
 
-        print(ge.Stream().submit(task).result())
+        stream = ge.Stream()
+        with stream.hold():
+            {start}
+        print(outcome.get())
     """
     assert output_of(code) == "7"
 

@@ -7,6 +7,8 @@ import weakref
 import pytest
 
 import gpuevent as ge
+from gpuevent._native import lib
+from gpuevent._stream_state import StreamState
 from tests.cuda.support import error_of, in_new_process, standin_only, stays_pending
 from tests.doubles.cuda import client, standin
 from tests.doubles.cuda.standin import numbers
@@ -115,7 +117,10 @@ def test_events_behind_a_failed_cpu_task_fail_with_it(stream, handle_seen):
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
 
 
-def test_a_device_wide_wait_does_not_order_blocking_streams():
+@pytest.mark.parametrize("default", [0, 1])
+def test_a_device_wide_wait_does_not_order_blocking_streams(default):
+    # What ExternalStream has for a moment, until it finds that this is the default stream.
+    _opened = StreamState(ge.cuda._backend, 0, lib.GEV_STREAM_FOREIGN, address=default)
     held, free = (ge.cuda.ExternalStream(client.stream(blocking=True).value) for _ in range(2))
     with held.hold(2 * LONG):
         with pytest.raises(TimeoutError):

@@ -18,6 +18,9 @@ T = TypeVar("T")
 
 _tokens = itertools.count(1)
 
+# All but the first are what `traceback` imports on use.
+_failures.import_ahead("copy", "ast", "tokenize", "unicodedata", "_suggestions")
+
 
 class Task(Future[T]):
     """A call on a cpu stream, and its outcome."""

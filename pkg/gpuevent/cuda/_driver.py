@@ -18,7 +18,11 @@ from gpuevent.interop._cupy import Cupy
 from gpuevent.interop._torch import Torch
 
 _HANDLE_BYTES = 64
-_DEFAULT_STREAMS: dict[int, int] = {0: lib.GEV_TRAIT_BARRIER, 2: lib.GEV_TRAIT_PER_THREAD}
+_DEFAULT_STREAMS: dict[int, int] = {
+    0: lib.GEV_TRAIT_BARRIER,
+    1: lib.GEV_TRAIT_BARRIER,
+    2: lib.GEV_TRAIT_PER_THREAD,
+}
 
 
 class CudaBackend(Backend):

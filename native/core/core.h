@@ -231,6 +231,7 @@ struct gev_stream {
     gev_stream_info info; /* Fixed. */
     void *native;         /* Fixed. */
     gev_lane *lane;       /* Fixed. */
+    uint64_t number;      /* Fixed: what the language above calls it. */
     uint64_t thread;      /* Fixed: the only one that may use it, or 0. */
     bool barrier;         /* Fixed: see GEV_TRAIT_BARRIER. */
     gev_link link;
@@ -238,8 +239,7 @@ struct gev_stream {
     bool dropped; /* No handle is left. */
     gev_mark *probe;
     gev_waiter drained;
-    _Atomic uint64_t number; /* What the language above calls it. */
-    uint64_t observed_in;    /* These two are the observer's. */
+    uint64_t observed_in; /* These two are the observer's. */
     void *observed_as;
 };
 

@@ -7,15 +7,14 @@
 typedef struct gev_subscription gev_subscription;
 typedef struct gev_mailbox gev_mailbox;
 
-void gev_stream_set_number(gev_stream *stream, uint64_t number); /* For traces. */
-
 /* A device-wide wait leaves the work of such streams to the backend's device_record. */
 enum gev_stream_trait {
     GEV_TRAIT_PER_THREAD = 1, /* The handle means another stream in each thread: refuse the rest. */
     GEV_TRAIT_BARRIER = 2,    /* Whatever is queued on it orders other streams as well. */
 };
+/* `number` is what traces and messages call the stream. */
 gev_stream *gev_stream_open_with(gev_driver *driver, int device, int kind, int priority,
-                                 uintptr_t handle, int traits);
+                                 uintptr_t handle, int traits, uint64_t number);
 /* Never 0, and unlike the system's identifiers never used again. */
 uint64_t gev_thread_number(void);
 

@@ -50,7 +50,7 @@ uint64_t gev_thread_number(void) {
 }
 
 gev_stream *gev_stream_open_with(gev_driver *driver, int device, int kind, int priority,
-                                 uintptr_t handle, int traits) {
+                                 uintptr_t handle, int traits, uint64_t number) {
     gev_stream *stream = gev_driver_enter(driver) ? NULL : gev_alloc(sizeof *stream);
     if (!stream) return NULL;
     stream->driver = driver;
@@ -59,6 +59,7 @@ gev_stream *gev_stream_open_with(gev_driver *driver, int device, int kind, int p
     stream->info = (gev_stream_info){.handle = handle, .priority = priority};
     stream->thread = traits & GEV_TRAIT_PER_THREAD ? gev_thread_number() : 0;
     stream->barrier = traits & GEV_TRAIT_BARRIER;
+    stream->number = number;
     stream->uses = 1;
     if (driver->table.stream_open(device, kind, &stream->info, &stream->native)) {
         free(stream);
@@ -79,7 +80,7 @@ gev_stream *gev_stream_open_with(gev_driver *driver, int device, int kind, int p
 
 gev_stream *gev_stream_open(gev_driver *driver, int device, int kind, int priority,
                             uintptr_t handle) {
-    return gev_stream_open_with(driver, device, kind, priority, handle, 0);
+    return gev_stream_open_with(driver, device, kind, priority, handle, 0, 0);
 }
 
 static bool is_anothers(gev_stream *stream) {
@@ -105,10 +106,6 @@ int gev_stream_describe(gev_stream *stream, gev_stream_info *info) {
     if (!stream) return gev_fail_null();
     *info = stream->info;
     return GEV_OK;
-}
-
-void gev_stream_set_number(gev_stream *stream, uint64_t number) {
-    if (stream) stream->number = number;
 }
 
 int gev_stream_capturing(gev_stream *stream) {

@@ -23,15 +23,16 @@ class StreamState:
     ) -> None:
         driver = backend._require(index)
         traits = 0 if kind == lib.GEV_STREAM_NEW else backend._stream_traits(address)
-        self.handle = own(lib.gev_stream_open_with, driver, index, kind, priority, address, traits)
+        self.id = 0 if kind == lib.GEV_STREAM_DEFAULT else next(_ids)
+        self.handle = own(
+            lib.gev_stream_open_with, driver, index, kind, priority, address, traits, self.id
+        )
         self.info = ffi.new("gev_stream_info *")
         check(lib.gev_stream_describe(self.handle, self.info))
         self.backend, self.index = backend, index
         self.device = Device(backend.name, index)
         self.key = str(self.device)
         self.address: int = self.info.handle
-        self.id = 0 if kind == lib.GEV_STREAM_DEFAULT else next(_ids)
-        lib.gev_stream_set_number(self.handle, self.id)
         self.triple = (self.id, index, backend.device_type)
         self.owner: object = None  # The other library's object, for a stream that is not ours.
         self.failed: dict[int, Any] = {}  # Futures of failed tasks that nobody has seen yet.

@@ -7,11 +7,12 @@ import weakref
 import pytest
 
 import gpuevent as ge
-from gpuevent._native import lib
+from gpuevent._native import lib, own
 from gpuevent._stream_state import StreamState
 from tests.cuda.support import error_of, in_new_process, standin_only, stays_pending
 from tests.doubles.cuda import client, standin
 from tests.doubles.cuda.standin import numbers
+from tests.profiler.reading import Trace, track_of
 from tests.support import LONG, boom, eventually, live_objects, timed
 
 pytestmark = pytest.mark.usefixtures("driver")
@@ -115,6 +116,26 @@ def test_events_behind_a_failed_cpu_task_fail_with_it(stream, handle_seen):
     with pytest.raises(ge.DeviceError) as caught:
         event.synchronize(LONG)
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+def test_a_stream_that_a_device_wide_wait_meets_as_it_opens_is_traced_by_its_id(
+    tmp_path, monkeypatch
+):
+    def open_and_meet(*args):
+        handle = own(*args)
+        with pytest.raises(TimeoutError):
+            ge.cuda.synchronize(timeout=0)
+        return handle
+
+    ge.cuda.default_stream()
+    foreign, word, path = client.stream(), client.Word(), tmp_path / "trace.json"
+    monkeypatch.setattr("gpuevent._stream_state.own", open_and_meet)
+    with ge.profiler.profile(trace=path):
+        with client.held(foreign, word):
+            stream = ge.cuda.ExternalStream(foreign.value)
+        with ge.profiler.span("work", stream=stream):
+            pass
+    assert [each.track for each in Trace(path).device("work")] == [track_of(stream)]
 
 
 @pytest.mark.parametrize("default", [0, 1])

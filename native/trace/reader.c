@@ -36,17 +36,23 @@ static void write_resume(gev_trace *trace, trace_track *track, trace_recording *
     gev_trace_write(trace, track, &event);
 }
 
+static const char *name_of(trace_point *begin, bool ended) {
+    trace_interval *interval = begin->interval;
+    if (interval->kind != GEV_TRACE_WAIT || begin->side != TRACE_HOST) return interval->name;
+    if (!ended) return "ongoing wait";
+    return interval->source ? interval->name : "unfinished wait";
+}
+
 /* An interval that ends before one which began inside it would overlap that partly. */
-static void write_interval(gev_trace *trace, trace_point *begin, int64_t end, bool linked) {
+static void write_interval(gev_trace *trace, trace_point *begin, int64_t end, bool ended) {
     trace_interval *interval = begin->interval;
     trace_track *track = begin->track;
-    bool gave_up = interval->kind == GEV_TRACE_WAIT && !track->backend && !interval->source;
-    const char *name = gave_up ? "unfinished wait" : interval->name;
+    const char *name = name_of(begin, ended);
     trace_event event = {'X', interval->kind, name, .time = begin->time};
     if (begin->side == TRACE_HOST) event.args = interval->args;
     if (track->open.prev == &begin->open) {
         event.duration = end - begin->time;
-        event.id = linked ? 2 * interval->id : 0;
+        event.id = ended && has_arrow(interval) ? 2 * interval->id : 0;
         event.arrow_in = begin->side == TRACE_STREAM;
     } else {
         event.phase = 'b';
@@ -65,7 +71,7 @@ static void take_end(gev_trace *trace, trace_point *point, int fate, int64_t tim
         trace_recording *source = recording_of(trace, interval->source);
         if (source && !source->time) source = NULL;
         if (source) time = gev_max(time, source->time + 1);
-        write_interval(trace, begin, point->track->last_time = time, has_arrow(interval));
+        write_interval(trace, begin, point->track->last_time = time, true);
         if (interval->kind == GEV_TRACE_WAIT) write_resume(trace, point->track, source, time);
     }
     if (fate == TRACE_LOST) trace->dropped++;

@@ -118,6 +118,23 @@ def test_a_wait_that_timed_out_is_not_blamed_on_something_outside_the_trace(path
     assert "in 1 wait for work that outlasted a time-out" in run_cli("summary", path).stdout
 
 
+def test_a_wait_that_outlasts_the_trace_is_not_blamed_on_a_time_out(path, monkeypatch):
+    stream, waiting, wait_for_one = ge.cpu.Stream(), threading.Event(), _recorder.wait_for_one
+
+    def announce_and_wait(*args, **kwargs):
+        waiting.set()
+        return wait_for_one(*args, **kwargs)
+
+    monkeypatch.setattr(_recorder, "wait_for_one", announce_and_wait)
+    with ThreadPoolExecutor() as pool, stream.hold(LONG):
+        event = stream.record_event()
+        with profile(trace=path):
+            pool.submit(event.synchronize)
+            assert waiting.wait(LONG)
+    assert [each.name for each in Trace(path).host(cat="wait")] == ["ongoing wait"]
+    assert "in 1 wait for work that was pending when" in run_cli("summary", path).stdout
+
+
 def test_profiling_does_not_make_an_event_a_timing_one(device, path):
     stream = ge.Stream(device)
     with profile(trace=path):

@@ -10,6 +10,7 @@ from .text import shortened
 _UNLINKED = {
     "wait": "something outside the trace",
     "unfinished wait": "work that outlasted a time-out or an interruption",
+    "ongoing wait": "work that was pending when the trace stopped",
 }
 _TIMES = ("total", "self", "p50", "p90", "p99", "max")
 

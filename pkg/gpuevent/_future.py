@@ -14,6 +14,9 @@ from gpuevent.errors import DeviceError
 
 T = TypeVar("T")
 
+# What `traceback` imports on use, for a task or a callback that raises.
+_failures.import_ahead("ast", "tokenize", "unicodedata", "_suggestions")
+
 
 class _Condition(_thread.RLock):  # type: ignore[misc]
     """As much of `threading.Condition` as a future uses, with the locking in C.

@@ -98,10 +98,10 @@ def test_a_device_wide_wait_names_the_stream_that_lost_its_work():
     assert output_of(code).startswith("cpu stream ID had work pending at fork")
 
 
-def test_our_threads_import_nothing_whose_lock_a_child_could_inherit(tmp_path):
+def run_printing_other_threads_imports(tmp_path, code):
     script = tmp_path / "failing.py"  # A file, because a traceback's lines take more to show.
     script.write_text(
-        """if True:
+        f"""if True:
         import sys, threading, gpuevent as ge
 
         def watch(event, arguments):
@@ -109,21 +109,41 @@ def test_our_threads_import_nothing_whose_lock_a_child_could_inherit(tmp_path):
                 print(arguments[0])
 
         def misspell(größe=1):
-            return größe + grösse
+            return len(str(größe)) + grösse
 
         sys.addaudithook(watch)
+        {code}""",
+        encoding="utf-8",
+    )
+    return run_python(
+        "import sys; exec(compile(open(sys.argv[1], 'rb').read(), sys.argv[1], 'exec'))", script
+    )
+
+
+def test_our_threads_import_nothing_whose_lock_a_child_could_inherit(tmp_path):
+    code = """
         stream = ge.Stream()
         print(type(stream.submit(misspell).exception()).__name__)
         stream.future().result()
         stream.submit(lambda: sys.paht)
-        """,
-        encoding="utf-8",
-    )
-    result = run_python(
-        "import sys; exec(compile(open(sys.argv[1], 'rb').read(), sys.argv[1], 'exec'))", script
-    )
+    """
+    result = run_printing_other_threads_imports(tmp_path, code)
     assert result.stdout.split() == ["NameError"]
     assert "Nobody waited" in result.stderr
+
+
+def test_a_callback_that_fails_imports_nothing_whichever_device_is_used(device, tmp_path):
+    code = f"""
+        stream, called = ge.Stream("{device}"), threading.Event()
+        with stream.hold():
+            future = stream.future()
+            future.add_done_callback(misspell)
+            future.add_done_callback(lambda _: called.set())
+        print(called.wait({LONG}))
+    """
+    result = run_printing_other_threads_imports(tmp_path, code)
+    assert result.stdout.split() == ["True"]
+    assert "NameError" in result.stderr
 
 
 @pytest.mark.parametrize(

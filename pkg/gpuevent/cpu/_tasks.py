@@ -18,8 +18,7 @@ T = TypeVar("T")
 
 _tokens = itertools.count(1)
 
-# All but the first are what `traceback` imports on use.
-_failures.import_ahead("copy", "ast", "tokenize", "unicodedata", "_suggestions")
+_failures.import_ahead("copy")
 
 
 class Task(Future[T]):

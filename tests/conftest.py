@@ -13,6 +13,7 @@ import fcntl
 import functools
 import importlib
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -48,6 +49,8 @@ def obstacle(name):
 
 def pytest_configure(config):
     os.environ["GPUEVENT_DEVICE"] = "cpu"  # Whatever else there is, the tests name it.
+    # A shell's background job ignores Ctrl-C, and the programs that tests start would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

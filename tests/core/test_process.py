@@ -21,7 +21,6 @@ from tests.support import output_of, run_python
 def test_ctrl_c_ends_a_wait_and_the_event_still_completes(wait):
     code = f"""
         import os, signal, threading, gpuevent as ge
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         stream, event = ge.Stream(), ge.Event(enable_timing=True)
         with stream.hold(timeout=None):
             event.record(stream)
